@@ -1,0 +1,1 @@
+//! The CNI protocol, address records and pod wiring.

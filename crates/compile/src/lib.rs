@@ -1,0 +1,1 @@
+//! Cluster to Tables, as a pure and incremental function.

@@ -1,0 +1,1 @@
+//! Links, routes, nftables, conntrack and the BPF fast path.

@@ -1,0 +1,56 @@
+//! The protocol of the agent's socket: a line of JSON from the client, a line in reply, and so on
+//! until the client hangs up. Plugin and agent may be one release apart, so it only ever grows.
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::host::Attachment;
+use crate::report::{NameRecord, PodReport, RouteReport, ServiceReport, Status};
+use crate::{Name, ObjectName};
+
+pub const DEFAULT_RUN_DIR: &str = "/run/podwire";
+pub const DEFAULT_STATE_DIR: &str = "/var/lib/podwire";
+/// In the run directory. Only root may connect.
+pub const SOCKET_FILE: &str = "agent.sock";
+pub const MAX_REQUEST_BYTES: usize = 64 * 1024;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Request {
+    /// What a new pod needs to know.
+    PodNetwork,
+    /// The pod is wired; let its packets through. Answered once the kernel does.
+    Admit(Attachment),
+    Status,
+    Routes,
+    Pods,
+    /// The Services of one namespace, or of all.
+    Services(Option<Name>),
+    /// One Service, with what the kernel holds for it.
+    Service(ObjectName),
+    Names,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Reply {
+    PodNetwork(PodNetwork),
+    Done,
+    Status(Box<Status>),
+    Routes(Vec<RouteReport>),
+    Pods(Vec<PodReport>),
+    /// Empty for a Service that this node does not know.
+    Services(Vec<ServiceReport>),
+    Names(Vec<NameRecord>),
+    /// Not now, with the reason; asking again later may work.
+    NotReady(String),
+    Failed(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodNetwork {
+    /// One per family.
+    pub ranges: Vec<IpNet>,
+    pub mtu: u32,
+}

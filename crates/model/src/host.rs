@@ -1,0 +1,83 @@
+//! The links and routes of one node, and the constants that all nodes agree on.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::{Family, Name, ObjectName};
+
+pub const TUNNEL_DEVICE: &str = "podwire0";
+pub const TUNNEL_PORT: u16 = 8472;
+pub const TUNNEL_VNI: u32 = 1;
+/// The link group of every pod's veth on the host, by which rules tell a pod's packets.
+pub const POD_LINK_GROUP: u32 = 0x7077;
+/// The `proto` of every route that is podwire's to repair and to remove.
+pub const ROUTE_PROTOCOL: u8 = 112;
+/// The Node annotation in which an agent tells its peers the MTU of its uplink.
+pub const MTU_ANNOTATION: &str = "podwire.io/mtu";
+
+/// Bytes that VXLAN adds in front of a packet: IP, UDP, VXLAN and the inner Ethernet header.
+pub fn tunnel_overhead(underlay: Family) -> u32 {
+    match underlay {
+        Family::V4 => 50,
+        Family::V6 => 70,
+    }
+}
+
+/// The device that holds the node's primary address.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Uplink {
+    pub name: String,
+    pub index: u32,
+    pub mtu: u32,
+    pub ethernet: bool,
+    /// The tunnel's local end: the node's IPv4 address, or else its IPv6 address.
+    pub address: IpAddr,
+    /// The ranges that are reached on this link without a router.
+    pub on_link: Vec<IpNet>,
+}
+
+/// All that joins this node's pods to the other nodes' pods.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Fabric {
+    pub uplink: Uplink,
+    pub tunnel_mtu: u32,
+    pub pod_mtu: u32,
+    /// This node's own. The tunnel device holds the gateway address of each.
+    pub pod_ranges: Vec<IpNet>,
+    pub routes: Vec<PeerRoute>,
+    /// Delivered locally, though no link has them.
+    pub dns_addresses: Vec<IpAddr>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PeerRoute {
+    pub node: Name,
+    pub range: IpNet,
+    /// The peer's address: the tunnel's far end, or the next hop.
+    pub via: IpAddr,
+    pub tunnel: bool,
+    /// The largest pod packet that both nodes can carry.
+    pub mtu: u32,
+}
+
+/// One interface of one pod on this node.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Attachment {
+    pub container_id: String,
+    /// The interface's name inside the pod.
+    pub interface: String,
+    /// Unknown when the runtime is not a kubelet's.
+    pub pod: Option<ObjectName>,
+    pub pod_uid: Option<String>,
+    /// The host's end of the veth pair.
+    pub link: String,
+    pub link_index: u32,
+    pub mtu: u32,
+    /// One per family.
+    pub addresses: Vec<IpAddr>,
+}

@@ -1,0 +1,18 @@
+//! Addresses, cluster objects and Tables as plain types.
+//!
+//! A source turns Kubernetes objects into [`cluster`] types, the compiler turns those into
+//! [`tables`], and appliers turn tables into kernel state. No type here does I/O.
+
+pub mod addr;
+pub mod cluster;
+pub mod control;
+pub mod dns;
+pub mod host;
+pub mod name;
+pub mod names;
+pub mod report;
+pub mod settings;
+pub mod tables;
+
+pub use addr::{Family, Mac, Protocol};
+pub use name::{Kind, Name, ObjectName, ObjectRef, Printable, Problem};

@@ -1,0 +1,141 @@
+//! The agent's configuration file. Its keys are the chart's values of the same names.
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::dns::DnsSettings;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Settings {
+    pub routing: Routing,
+    pub fast_path: bool,
+    /// The MTU of the network between nodes. Without one, the uplink's.
+    pub mtu: Option<u32>,
+    /// Destinations that see pods' own addresses, besides the nodes' pod ranges.
+    pub no_masquerade: Vec<IpNet>,
+    pub services: ServiceSettings,
+    pub dns: DnsSettings,
+    pub conntrack: ConntrackSettings,
+    /// Serves `/healthz` and `/livez`. Without one, kube-proxy's 10256, or 10456 beside kube-proxy.
+    pub health_port: Option<u16>,
+    /// Serves `/metrics`. Without one, kube-proxy's 127.0.0.1:10249, or port 10449 beside kube-proxy.
+    pub metrics_address: Option<SocketAddr>,
+}
+
+impl Default for Settings {
+    fn default() -> Settings {
+        Settings {
+            routing: Routing::Vxlan,
+            fast_path: true,
+            mtu: None,
+            no_masquerade: Vec::new(),
+            services: ServiceSettings::default(),
+            dns: DnsSettings::default(),
+            conntrack: ConntrackSettings::default(),
+            health_port: None,
+            metrics_address: None,
+        }
+    }
+}
+
+impl Settings {
+    pub fn health_port(&self) -> u16 {
+        self.health_port.unwrap_or(if self.services.enabled { 10256 } else { 10456 })
+    }
+
+    pub fn metrics_address(&self) -> SocketAddr {
+        let port = if self.services.enabled { 10249 } else { 10449 };
+        self.metrics_address.unwrap_or((Ipv4Addr::LOCALHOST, port).into())
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Routing {
+    /// Every peer through the tunnel.
+    Vxlan,
+    /// Plain routes to peers on the same link, and the tunnel to the rest.
+    Direct,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct ServiceSettings {
+    pub enabled: bool,
+    /// The Service ranges. Without any, those of the cluster's ServiceCIDR objects.
+    pub ranges: Vec<IpNet>,
+    /// Which of the node's addresses have NodePorts. Empty means all but loopback.
+    pub node_port_addresses: Vec<NodePortAddresses>,
+    /// NodePorts also answer on 127.0.0.1.
+    pub localhost_node_ports: bool,
+    #[serde(rename = "externalIPs")]
+    pub external_ips: bool,
+    /// Pods are masqueraded towards ClusterIPs too.
+    pub masquerade_all: bool,
+}
+
+impl Default for ServiceSettings {
+    fn default() -> ServiceSettings {
+        ServiceSettings {
+            enabled: true,
+            ranges: Vec::new(),
+            node_port_addresses: Vec::new(),
+            localhost_node_ports: false,
+            external_ips: true,
+            masquerade_all: false,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum NodePortAddresses {
+    /// The Node's primary address of each family.
+    Primary,
+    Range(IpNet),
+}
+
+impl TryFrom<String> for NodePortAddresses {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<NodePortAddresses, String> {
+        match text.parse::<IpNet>() {
+            Ok(range) => Ok(NodePortAddresses::Range(range.trunc())),
+            Err(_) if text == "primary" => Ok(NodePortAddresses::Primary),
+            Err(_) => Err(format!("{text:?} is neither a range such as 192.168.0.0/16 nor the word primary")),
+        }
+    }
+}
+
+impl From<NodePortAddresses> for String {
+    fn from(addresses: NodePortAddresses) -> String {
+        match addresses {
+            NodePortAddresses::Primary => "primary".into(),
+            NodePortAddresses::Range(range) => range.to_string(),
+        }
+    }
+}
+
+/// kube-proxy's settings and defaults. Zero leaves the kernel's value alone.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct ConntrackSettings {
+    pub max_per_core: u32,
+    pub min: u32,
+    pub tcp_established_seconds: u32,
+    pub tcp_close_wait_seconds: u32,
+}
+
+impl Default for ConntrackSettings {
+    fn default() -> ConntrackSettings {
+        ConntrackSettings {
+            max_per_core: 32768,
+            min: 131_072,
+            tcp_established_seconds: 86400,
+            tcp_close_wait_seconds: 3600,
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! The agent: ties source, compile and the appliers together.
