@@ -1,6 +1,9 @@
 //! The settings of cluster DNS, under `dns` in the chart's values.
 
-use std::net::IpAddr;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +15,24 @@ pub struct DnsSettings {
     pub address: Option<IpAddr>,
     pub domain: String,
     pub pod_records: PodRecords,
+    /// Seconds, for cluster records and `hosts`.
+    pub ttl: u32,
+    /// Who is asked about outside names. Without any, the servers in the node's resolver file.
+    pub upstreams: Vec<Upstream>,
+    pub upstream_order: UpstreamOrder,
+    /// Upstreams are asked over TCP, whatever the client used.
+    pub force_tcp: bool,
+    /// How many queries may wait for upstreams at once.
+    pub max_concurrent: u32,
+    /// Domains that have upstreams of their own. The longest match wins.
+    pub stub_domains: BTreeMap<String, Vec<Upstream>>,
+    /// Names with fixed addresses.
+    pub hosts: BTreeMap<String, Vec<IpAddr>>,
+    /// The first that matches a question applies.
+    pub rewrites: Vec<Rewrite>,
+    pub cache: CacheSettings,
+    /// The server walks a pod's search path for it, so that a lookup takes one round trip.
+    pub autopath: bool,
 }
 
 impl Default for DnsSettings {
@@ -21,6 +42,16 @@ impl Default for DnsSettings {
             address: None,
             domain: "cluster.local".into(),
             pod_records: PodRecords::Insecure,
+            ttl: 30,
+            upstreams: Vec::new(),
+            upstream_order: UpstreamOrder::Random,
+            force_tcp: false,
+            max_concurrent: 1000,
+            stub_domains: BTreeMap::new(),
+            hosts: BTreeMap::new(),
+            rewrites: Vec::new(),
+            cache: CacheSettings::default(),
+            autopath: false,
         }
     }
 }
@@ -31,4 +62,95 @@ pub enum PodRecords {
     Insecure,
     Verified,
     Disabled,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum UpstreamOrder {
+    Random,
+    Sequential,
+}
+
+/// The cache of upstreams' answers. Either value at zero turns it off.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct CacheSettings {
+    /// In answers.
+    pub size: u32,
+    /// The longest that an answer is kept, in seconds.
+    pub ttl: u32,
+}
+
+impl Default for CacheSettings {
+    fn default() -> CacheSettings {
+        CacheSettings { size: 10_000, ttl: 30 }
+    }
+}
+
+/// Answers a question about one name with the records of another.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rewrite {
+    #[serde(default, rename = "match")]
+    pub kind: RewriteKind,
+    pub from: String,
+    /// After a regular expression, `{1}` stands for its first group.
+    pub to: String,
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum RewriteKind {
+    #[default]
+    Exact,
+    Prefix,
+    Suffix,
+    Substring,
+    Regex,
+}
+
+/// A DNS server, written as an address with an optional port.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Upstream(pub SocketAddr);
+
+impl FromStr for Upstream {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Upstream, String> {
+        match text
+            .parse::<IpAddr>()
+            .map(|address| (address, 53).into())
+            .or_else(|_| text.parse::<SocketAddr>())
+        {
+            Ok(server) if server.port() != 0 => Ok(Upstream(server)),
+            _ => Err(format!(
+                "{text:?} is not a server address such as 10.0.0.2, 10.0.0.2:5353 or [fd00::2]:5353"
+            )),
+        }
+    }
+}
+
+impl fmt::Display for Upstream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            SocketAddr::V6(server) if server.scope_id() != 0 => server.fmt(f),
+            server if server.port() == 53 => server.ip().fmt(f),
+            server => server.fmt(f),
+        }
+    }
+}
+
+impl TryFrom<String> for Upstream {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Upstream, String> {
+        text.parse()
+    }
+}
+
+impl From<Upstream> for String {
+    fn from(upstream: Upstream) -> String {
+        upstream.to_string()
+    }
 }
