@@ -46,6 +46,8 @@ pub struct SourceStatus {
     pub synced: bool,
     /// Why the view may be out of date.
     pub error: Option<String>,
+    /// In a lab, the last version of the snapshot file that is in the kernel.
+    pub revision: Option<u64>,
 }
 
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
