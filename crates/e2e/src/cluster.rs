@@ -1,0 +1,185 @@
+//! One cluster of `testbed/cluster`. Its hosts are `control`, `outside`, `node1`, `node2` and so on.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{self, Child, Command, Stdio};
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use nix::unistd::geteuid;
+use serde_json::{Value, json};
+
+use crate::{Netns, in_repository, output, output_with_input};
+
+/// Reachable from the cluster's hosts only.
+pub const API_SERVER: &str = "192.168.77.2:6443";
+pub const DNS_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 96, 0, 10);
+
+/// A host's IPv4 address, and the IPv6 address that it has in a dual-stack cluster.
+pub fn host_addresses(host: &str) -> [IpAddr; 2] {
+    let number: u8 = match host.strip_prefix("node").and_then(|number| number.parse::<u8>().ok()) {
+        Some(node) => 10 + node,
+        None if host == "control" => 2,
+        None => 1,
+    };
+    // The IPv6 address has the same digits, which there are hexadecimal.
+    let digits = u16::from(number / 100) << 8 | u16::from(number / 10 % 10) << 4 | u16::from(number % 10);
+    [Ipv4Addr::new(192, 168, 77, number).into(), Ipv6Addr::new(0xfd00, 0x77, 0, 0, 0, 0, 0, digits).into()]
+}
+
+#[derive(Debug, Default, Clone)]
+pub struct Options {
+    pub nodes: usize,
+    pub dual_stack: bool,
+    /// No kubelet and no containerd: a node is a host and a Node object with pod ranges.
+    pub control_plane_only: bool,
+    /// Where Kubernetes is installed, if not where the testbed would look.
+    pub tools: Option<PathBuf>,
+}
+
+/// Taken down when dropped, and when this process ends in any other way.
+pub struct Cluster {
+    id: String,
+    state: PathBuf,
+    options: Options,
+    undertaker: Option<Child>,
+}
+
+impl Cluster {
+    /// Starts a cluster that has no network yet. `name` is a short word of a-z, unique in this process.
+    pub fn up(name: &str, options: Options) -> Result<Cluster> {
+        ensure!(geteuid().is_root(), "a cluster needs root; ./dev runs this through sudo");
+        let id = format!("{name}{}", process::id());
+        let state = env::temp_dir().join(format!("tb-{id}-state"));
+        let mut cluster = Cluster { id, state, options, undertaker: None };
+
+        // It waits for its input to close, in a process group that Ctrl-C does not reach.
+        let mut undertaker = cluster.program(Path::new("sh"));
+        undertaker.args(["-c", r#"read -r _; exec "$0" down"#]).arg(in_repository("testbed/cluster"));
+        undertaker.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
+        cluster.undertaker = Some(undertaker.spawn()?);
+
+        let mut up = cluster.command(&["up", "--nodes", &cluster.options.nodes.to_string()]);
+        up.args(cluster.options.dual_stack.then_some("--dual-stack"));
+        up.args(cluster.options.control_plane_only.then_some("--control-plane-only"));
+        output(&mut up).with_context(|| cluster.testbed(&["logs"]).unwrap_or_default())?;
+        Ok(cluster)
+    }
+
+    fn program(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        command.env("TESTBED_ID", &self.id).env("TESTBED_STATE", &self.state);
+        command.envs(self.options.tools.iter().map(|tools| ("TESTBED_TOOLS", tools)));
+        command
+    }
+
+    /// `testbed/cluster ARGUMENTS`, not yet run.
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.program(&in_repository("testbed/cluster"));
+        command.args(arguments);
+        command
+    }
+
+    /// The output of `testbed/cluster ARGUMENTS`.
+    pub fn testbed(&self, arguments: &[&str]) -> Result<String> {
+        output(&mut self.command(arguments))
+    }
+
+    pub fn nodes(&self) -> Vec<String> {
+        (1..=self.options.nodes).map(|number| format!("node{number}")).collect()
+    }
+
+    /// Every host sees this directory at the same path, and it goes when the cluster does.
+    pub fn directory(&self) -> &Path {
+        &self.state
+    }
+
+    /// The cluster administrator's.
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.state.join("pki/admin.conf")
+    }
+
+    pub fn kubectl(&self, arguments: &[&str]) -> Result<String> {
+        output(self.command(&["kubectl"]).args(arguments))
+    }
+
+    pub fn helm(&self, arguments: &[&str]) -> Result<String> {
+        output(self.command(&["helm"]).args(arguments))
+    }
+
+    /// `kubectl get ARGUMENTS -o json`
+    pub fn get(&self, arguments: &[&str]) -> Result<Value> {
+        let text = output(self.command(&["kubectl", "get", "-o", "json"]).args(arguments))?;
+        Ok(serde_json::from_str(&text)?)
+    }
+
+    /// Creates or changes objects, in order. Fields that an earlier call set and this one lacks are removed.
+    pub fn apply(&self, objects: &[Value]) -> Result<()> {
+        self.kubectl_on(objects, &["apply", "--server-side", "--force-conflicts"])
+    }
+
+    /// `kubectl ARGUMENTS -f OBJECTS`
+    pub fn kubectl_on(&self, objects: &[Value], arguments: &[&str]) -> Result<()> {
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string();
+        let mut kubectl = self.command(&["kubectl"]);
+        output_with_input(kubectl.args(arguments).args(["-f", "-"]), list.as_bytes()).map(drop)
+    }
+
+    /// Runs a program on a host. `KUBECONFIG` is set, and Kubernetes' programs are on `PATH`.
+    pub fn exec(&self, host: &str, program: &[&str]) -> Result<String> {
+        output(self.command(&["exec", host]).args(program))
+    }
+
+    /// Starts a daemon, with an empty environment. Without a program, it is the same as last time.
+    pub fn start(&self, host: &str, daemon: &str, program: &[&str]) -> Result<()> {
+        output(self.command(&["start", host, daemon]).args(program)).map(drop)
+    }
+
+    /// Sends a signal such as `TERM` and waits for the daemon to end.
+    pub fn stop(&self, host: &str, daemon: &str, signal: &str) -> Result<()> {
+        self.testbed(&["stop", host, daemon, signal]).map(drop)
+    }
+
+    pub fn log(&self, host: &str, daemon: &str) -> Result<String> {
+        self.testbed(&["logs", host, daemon])
+    }
+
+    /// Where a host's absolute `path` is seen from here.
+    pub fn path_on(&self, host: &str, path: &str) -> Result<PathBuf> {
+        Ok(format!("/proc/{}/root{path}", self.recorded_pid(host, "init")?).into())
+    }
+
+    /// A daemon's directory in its host's `/proc`, for its `status` and `stat`.
+    pub fn proc_of(&self, host: &str, daemon: &str) -> Result<PathBuf> {
+        self.path_on(host, &format!("/proc/{}", self.recorded_pid(host, &format!("daemons/{daemon}"))?))
+    }
+
+    fn recorded_pid(&self, host: &str, name: &str) -> Result<u32> {
+        let path = self.state.join(format!("hosts/{host}/{name}.pid"));
+        let text = fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(text.split(' ').next().unwrap_or_default().parse()?)
+    }
+
+    pub fn network_of(&self, host: &str) -> Result<Netns> {
+        Netns::open(Path::new(&format!("/run/netns/tb-{}-{host}", self.id)))
+    }
+
+    /// The network of the running pod on `node` that has `address`.
+    pub fn network_of_pod(&self, node: &str, address: IpAddr) -> Result<Netns> {
+        fs::read_dir(self.path_on(node, "/run/netns")?)?
+            .filter_map(|entry| Netns::open(&entry.ok()?.path()).ok())
+            .find(|netns| netns.run(|| Ok(UdpSocket::bind((address, 0))?)).is_ok())
+            .with_context(|| format!("no pod on {node} has the address {address}"))
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        // Waiting closes the undertaker's input first.
+        let ended = self.undertaker.take().map(|mut undertaker| undertaker.wait());
+        if !matches!(ended, Some(Ok(status)) if status.success()) {
+            eprintln!("the cluster may still be up; run: sudo TESTBED_ID={} testbed/cluster down", self.id);
+        }
+    }
+}

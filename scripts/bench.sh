@@ -1,0 +1,23 @@
+# shellcheck shell=bash
+# ./dev bench
+
+BENCHMARKS=(datapath cni services dns)
+
+cmd_bench() {
+    local names=("${BENCHMARKS[@]}") name failed=0
+    if (($#)); then
+        [[ " ${BENCHMARKS[*]} " == *" $1 "* ]] || die "there is no benchmark '$1'; there are: ${BENCHMARKS[*]}"
+        names=("$1")
+        shift
+    fi
+    need_root "A benchmark"
+    need_network_tools
+    [[ " ${names[*]} " != *" dns "* ]] || scripts/install-packages dnsperf:dnsperf
+    testbed/cluster install
+    cmd_dist
+    build_release "${names[@]/#/bench-}"
+    for name in "${names[@]}"; do
+        as_root "$(release_dir)/bench-$name" --podwire "$PWD/dist/podwire" --tools "$TESTBED_TOOLS" "$@" || failed=1
+    done
+    return "$failed"
+}

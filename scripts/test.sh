@@ -1,0 +1,45 @@
+# shellcheck shell=bash
+# ./dev test
+
+cmd_test() {
+    if [[ ${1:-} == cluster ]]; then
+        test_cluster "${@:2}"
+        return
+    fi
+    need_root "Testing"
+    need_build_tools
+    need_network_tools
+    (($#)) || lint
+    cargo_test --no-fail-fast -- "$@"
+}
+
+lint() {
+    scripts/install-packages shellcheck:shellcheck
+    if ! cargo fmt --version >/dev/null 2>&1 || ! cargo clippy --version >/dev/null 2>&1; then
+        rustup component add rustfmt clippy
+    fi
+    cargo fmt --all --check
+    shellcheck --external-sources --check-sourced dev .ci/run scripts/{as-root,check-layers,image,install-packages} \
+        testbed/cluster testbed/lib/host-init
+    scripts/check-layers
+    cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
+}
+
+# Cargo builds as the user, and only the test programs run as root.
+cargo_test() { cargo --config "target.'cfg(unix)'.runner = ['$PWD/scripts/as-root']" test --locked --workspace "$@"; }
+
+test_cluster() {
+    need_root "A test cluster"
+    need_build_tools
+    need_network_tools
+    testbed/cluster install
+    if [[ ${PODWIRE_DEBUG:-} ]]; then
+        export PODWIRE_BINARY PODWIRE_IMAGE
+        cargo build --locked --workspace --bin podwire
+        PODWIRE_BINARY=$(target_dir)/debug/podwire PODWIRE_IMAGE=$(target_dir)/debug/podwire-image.tar
+        scripts/image "$PODWIRE_BINARY" "$PODWIRE_IMAGE"
+    else
+        cmd_dist
+    fi
+    cargo_test --features podwire-e2e/cluster --test cluster -- "$@"
+}
