@@ -1,0 +1,195 @@
+//! The kernel's announcements, reduced to what the agent must act on.
+
+use std::io;
+
+use foldhash::HashSet;
+use libc::{RTM_DELADDR, RTM_DELLINK, RTM_DELNEIGH, RTM_DELROUTE, RTM_NEWADDR, RTM_NEWLINK, RTM_NEWNEIGH};
+use libc::{RTM_NEWNETCONF, RTM_NEWROUTE};
+use netlink_packet_core::{NLM_F_REPLACE, NetlinkBuffer, NlasIterator, Parseable};
+use netlink_packet_route::neighbour::NeighbourMessage;
+use netlink_sys::protocols::NETLINK_ROUTE;
+use nix::sys::socket::{setsockopt, sockopt};
+use podwire_model::Mac;
+use podwire_model::host::{POD_LINK_GROUP, TUNNEL_DEVICE};
+
+use super::{Address, Link, Route, Rtnl, neighbour};
+use crate::{Context, Result};
+
+const GROUPS: [u32; 8] = [
+    libc::RTNLGRP_LINK,
+    libc::RTNLGRP_NEIGH,
+    libc::RTNLGRP_IPV4_IFADDR,
+    libc::RTNLGRP_IPV6_IFADDR,
+    libc::RTNLGRP_IPV4_ROUTE,
+    libc::RTNLGRP_IPV6_ROUTE,
+    libc::RTNLGRP_IPV4_NETCONF,
+    libc::RTNLGRP_IPV6_NETCONF,
+];
+const QUEUE_BYTES: usize = 1024 * 1024;
+const DATAGRAM_BYTES: usize = 32 * 1024;
+/// Bounds one `wait` on a host that never falls quiet.
+const DATAGRAMS_PER_WAIT: usize = 4096;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Notice {
+    /// The index that the link had.
+    PodLinkGone(u32),
+    /// Something that could concern the fabric. A pod that comes or goes in the ordinary way does not.
+    Changed,
+}
+
+#[derive(Debug)]
+pub struct Monitor {
+    socket: netlink_sys::Socket,
+    rtnl: Rtnl,
+    pod_links: HashSet<u32>,
+    tunnel: Option<u32>,
+}
+
+/// What the announcements since the last `wait` come to.
+#[derive(Default)]
+struct Findings {
+    gone: Vec<u32>,
+    changed: bool,
+    /// Pod links that lost something: damage, unless the link was on its way out.
+    diminished: HashSet<u32>,
+}
+
+impl Monitor {
+    pub fn open() -> Result<Monitor> {
+        let socket = subscribe(&GROUPS).trying_to("watch links and routes")?;
+        let mut monitor =
+            Monitor { socket, rtnl: Rtnl::open()?, pod_links: HashSet::default(), tunnel: None };
+        monitor.list_links()?;
+        Ok(monitor)
+    }
+
+    /// Blocks until there is at least one notice. `Changed` comes at most once, and last.
+    pub fn wait(&mut self) -> Result<Vec<Notice>> {
+        loop {
+            let Findings { gone, mut changed, diminished } = self.receive()?;
+            for link in diminished {
+                // The kernel answers only once a removal that is under way has ended.
+                changed = changed || self.rtnl.link_at(link)?.is_some();
+            }
+            let gone = gone.into_iter().map(Notice::PodLinkGone);
+            let notices: Vec<_> = gone.chain(changed.then_some(Notice::Changed)).collect();
+            if !notices.is_empty() {
+                return Ok(notices);
+            }
+        }
+    }
+
+    fn receive(&mut self) -> Result<Findings> {
+        let mut findings = Findings::default();
+        let mut datagram = Vec::with_capacity(DATAGRAM_BYTES);
+        let mut overrun = false;
+        for count in 0..DATAGRAMS_PER_WAIT {
+            datagram.clear();
+            match self.socket.recv(&mut datagram, if count == 0 { 0 } else { libc::MSG_DONTWAIT }) {
+                Ok(_) => messages(&datagram).for_each(|message| self.read(&message, &mut findings)),
+                Err(error)
+                    if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) =>
+                {
+                    break;
+                }
+                Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => overrun = true,
+                Err(error) => return Err(error).trying_to("watch links and routes"),
+            }
+        }
+        if overrun {
+            let known = std::mem::take(&mut self.pod_links);
+            self.list_links()?;
+            findings.gone.extend(known.difference(&self.pod_links));
+            findings.changed = true;
+        }
+        Ok(findings)
+    }
+
+    fn list_links(&mut self) -> Result<()> {
+        self.rtnl.links()?.iter().for_each(|link| self.remember(link));
+        Ok(())
+    }
+
+    /// A link stays a pod's even if someone takes it out of the group.
+    fn remember(&mut self, link: &Link) {
+        if link.group == POD_LINK_GROUP {
+            self.pod_links.insert(link.index);
+        } else if link.name == TUNNEL_DEVICE {
+            self.tunnel = Some(link.index);
+        }
+    }
+
+    fn read(&mut self, message: &NetlinkBuffer<&[u8]>, findings: &mut Findings) {
+        let (kind, payload) = (message.message_type(), message.payload());
+        let changed = match kind {
+            RTM_NEWLINK => {
+                Link::parse(payload).is_some_and(|link| self.link_changed(&link, payload, findings))
+            }
+            RTM_DELLINK => Link::parse(payload).is_some_and(|link| {
+                let of_pod = self.pod_links.remove(&link.index);
+                findings.gone.extend(of_pod.then_some(link.index));
+                !of_pod
+            }),
+            RTM_NEWADDR | RTM_DELADDR => {
+                Address::parse(payload).is_some_and(|held| !self.pod_links.contains(&held.link))
+            }
+            RTM_NEWROUTE | RTM_DELROUTE => Route::parse(payload).is_some_and(|route| {
+                match route.link.filter(|link| self.pod_links.contains(link)) {
+                    Some(link) => {
+                        findings.diminished.extend((kind == RTM_DELROUTE && route.is_ours()).then_some(link));
+                        false
+                    }
+                    None => route.is_ours() || route.is_on_link() || message.flags() & NLM_F_REPLACE != 0,
+                }
+            }),
+            RTM_NEWNEIGH | RTM_DELNEIGH => NeighbourMessage::parse(payload).is_ok_and(|entry| {
+                let link = entry.header.ifindex;
+                let lost = kind == RTM_DELNEIGH || !neighbour::is_permanent(&entry);
+                let unicast = neighbour::destination(&entry).is_some_and(|address| !address.is_multicast());
+                findings
+                    .diminished
+                    .extend((lost && unicast && self.pod_links.contains(&link)).then_some(link));
+                unicast && self.tunnel == Some(link)
+            }),
+            RTM_NEWNETCONF => concerns_all_links(payload),
+            _ => false,
+        };
+        findings.changed |= changed;
+    }
+
+    fn link_changed(&mut self, link: &Link, payload: &[u8], findings: &mut Findings) -> bool {
+        let known = self.pod_links.contains(&link.index);
+        self.remember(link);
+        if known && !link.up && Link::state_changed(payload) {
+            findings.diminished.insert(link.index);
+        }
+        link.group != POD_LINK_GROUP || link.mac != Some(Mac::POD_GATEWAY)
+    }
+}
+
+pub(super) fn subscribe(groups: &[u32]) -> io::Result<netlink_sys::Socket> {
+    let mut socket = netlink_sys::Socket::new(NETLINK_ROUTE)?;
+    socket.bind_auto()?;
+    // A small queue costs only an overrun, from which the reader recovers.
+    _ = setsockopt(&socket, sockopt::RcvBufForce, &QUEUE_BYTES);
+    groups.iter().try_for_each(|&group| socket.add_membership(group))?;
+    Ok(socket)
+}
+
+pub(super) fn messages(mut datagram: &[u8]) -> impl Iterator<Item = NetlinkBuffer<&[u8]>> {
+    std::iter::from_fn(move || {
+        let message = NetlinkBuffer::new_checked(datagram).ok()?;
+        datagram = datagram.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
+        Some(message)
+    })
+}
+
+/// Whether a change of forwarding or the like is to `conf/all`. Every new link announces its own.
+fn concerns_all_links(payload: &[u8]) -> bool {
+    const NETCONFA_IFINDEX: u16 = 1;
+    const ALL: i32 = -1;
+    NlasIterator::new(payload.get(4..).unwrap_or_default())
+        .map_while(|attribute| attribute.ok())
+        .any(|attribute| attribute.kind() == NETCONFA_IFINDEX && attribute.value() == ALL.to_ne_bytes())
+}
