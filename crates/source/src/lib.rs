@@ -1,1 +1,16 @@
 //! Kubernetes objects, from the API or from manifests, as plain data.
+
+pub mod wire;
+
+use podwire_model::cluster::Change;
+
+/// What a source tells the agent.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Update {
+    /// To be applied together.
+    Changes(Vec<Change>),
+    /// Every kind has been listed. Until now the view was partial, and nothing may be pruned against it.
+    Synced,
+    /// Why the view may be out of date, or `None` once it no longer is.
+    Health(Option<String>),
+}

@@ -1,0 +1,96 @@
+//! What every object has.
+
+use std::collections::BTreeMap;
+
+use podwire_model::cluster::Object;
+use prost::Message;
+use serde::Deserialize;
+
+use super::{Check, Encoded, Wire};
+
+#[derive(Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Meta {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, tag = "3")]
+    pub namespace: String,
+    #[prost(string, tag = "5")]
+    pub uid: String,
+    #[prost(string, tag = "6")]
+    pub resource_version: String,
+    #[prost(message, tag = "8")]
+    pub creation_timestamp: Option<Time>,
+    #[prost(message, tag = "9")]
+    pub deletion_timestamp: Option<Time>,
+    #[prost(btree_map = "string, string", tag = "11")]
+    pub labels: BTreeMap<String, String>,
+    /// Bytes, because an annotation that is not UTF-8 must not cost the object.
+    #[prost(btree_map = "string, bytes", tag = "12")]
+    #[serde(deserialize_with = "text_as_bytes")]
+    annotations: BTreeMap<String, Vec<u8>>,
+}
+
+impl Meta {
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        str::from_utf8(self.annotations.get(key)?).ok()
+    }
+
+    /// Enough to name an object that cannot be decoded.
+    pub(super) fn salvage(encoded: Encoded<'_>) -> Meta {
+        match encoded {
+            Encoded::Protobuf(bytes) => {
+                // A merge keeps the fields that came before the fault.
+                let mut object = MetaOnly::default();
+                let _ = object.merge(bytes);
+                object.metadata.unwrap_or_default()
+            }
+            Encoded::Json(value) => {
+                let text = |field| value["metadata"][field].as_str().unwrap_or_default().to_owned();
+                Meta { name: text("name"), namespace: text("namespace"), ..Meta::default() }
+            }
+        }
+    }
+}
+
+fn text_as_bytes<'de, D: serde::Deserializer<'de>>(input: D) -> Result<BTreeMap<String, Vec<u8>>, D::Error> {
+    let texts = BTreeMap::<String, String>::deserialize(input)?;
+    Ok(texts.into_iter().map(|(key, text)| (key, text.into_bytes())).collect())
+}
+
+#[derive(Message, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Time {
+    #[prost(int64, tag = "1")]
+    pub seconds: i64,
+}
+
+impl TryFrom<String> for Time {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Time, Self::Error> {
+        let time: jiff::Timestamp =
+            text.parse().map_err(|_| "expected a time such as 2024-01-31T12:00:00Z")?;
+        Ok(Time { seconds: time.as_second() })
+    }
+}
+
+/// An object of any kind.
+#[derive(Message, Deserialize)]
+#[serde(default)]
+pub struct MetaOnly {
+    #[prost(message, tag = "1")]
+    pub metadata: Option<Meta>,
+}
+
+pub type Namespace = MetaOnly;
+
+impl Wire for Namespace {
+    fn take_meta(&mut self) -> Option<Meta> {
+        self.metadata.take()
+    }
+
+    fn validate(self, meta: &Meta, _: &mut Check) -> Option<Object> {
+        Some(Object::Namespace(meta.name.as_str().into()))
+    }
+}

@@ -1,0 +1,120 @@
+//! Kubernetes objects as they arrive, and their validation.
+//!
+//! Each type declares only the fields that are used, once, with both the JSON name and the protobuf
+//! number, so that manifests and the API server's answers pass the same checks.
+
+mod check;
+mod meta;
+mod node;
+mod pod;
+mod service;
+mod service_cidr;
+mod slice;
+#[cfg(test)]
+mod tests;
+
+use podwire_model::cluster::{Change, Object};
+use podwire_model::{Kind, ObjectName, ObjectRef, Problem};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use self::check::Check;
+pub use self::check::{MTU_RANGE, parse_address, parse_range};
+pub(crate) use self::meta::{Meta, MetaOnly};
+
+/// What one object means for the cluster: a `Put` and its `Problems` (also when there are none), or a
+/// `Remove`, with `Problems` if it was refused.
+pub fn convert(kind: Kind, object: &Value) -> Vec<Change> {
+    let mut changes = Vec::with_capacity(2);
+    read(kind, Encoded::Json(&without_nulls(object))).into_changes(true, &mut changes);
+    changes
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Encoded<'a> {
+    Json(&'a Value),
+    Protobuf(&'a [u8]),
+}
+
+/// One object, validated.
+pub(crate) struct Reading {
+    pub reference: ObjectRef,
+    pub meta: Meta,
+    /// Absent when it was refused, or does not concern the network.
+    pub object: Option<Object>,
+    pub problems: Vec<Problem>,
+}
+
+impl Reading {
+    pub fn into_changes(self, had_problems: bool, changes: &mut Vec<Change>) {
+        let clears_problems = had_problems && self.object.is_some();
+        changes.push(self.object.map_or_else(|| Change::Remove(self.reference.clone()), Change::Put));
+        if clears_problems || !self.problems.is_empty() {
+            changes.push(Change::Problems(self.reference, self.problems));
+        }
+    }
+}
+
+pub(crate) fn read(kind: Kind, encoded: Encoded<'_>) -> Reading {
+    match kind {
+        Kind::Node => read_as::<node::Node>(kind, encoded),
+        Kind::Namespace => read_as::<meta::Namespace>(kind, encoded),
+        Kind::Pod => read_as::<pod::Pod>(kind, encoded),
+        Kind::Service => read_as::<service::Service>(kind, encoded),
+        Kind::EndpointSlice => read_as::<slice::EndpointSlice>(kind, encoded),
+        Kind::ServiceCIDR => read_as::<service_cidr::ServiceCidr>(kind, encoded),
+    }
+}
+
+trait Wire: prost::Message + DeserializeOwned + Default {
+    fn take_meta(&mut self) -> Option<Meta>;
+    fn validate(self, meta: &Meta, check: &mut Check) -> Option<Object>;
+}
+
+fn read_as<T: Wire>(kind: Kind, encoded: Encoded<'_>) -> Reading {
+    let mut decoded = decode::<T>(encoded);
+    let meta = match &mut decoded {
+        Ok(wire) => wire.take_meta().unwrap_or_default(),
+        Err(_) => Meta::salvage(encoded),
+    };
+    let mut check = Check::new(ObjectRef { kind, name: object_name(kind, &meta) });
+    let object = match decoded {
+        Ok(wire) if check.own_name() => wire.validate(&meta, &mut check),
+        Ok(_) => None,
+        Err(cause) => {
+            check.refuse("Undecodable", cause, "correct that field; until then the object is left out");
+            None
+        }
+    };
+    let (reference, problems) = check.finish();
+    Reading { reference, meta, object, problems }
+}
+
+fn decode<T: prost::Message + DeserializeOwned + Default>(encoded: Encoded<'_>) -> Result<T, String> {
+    match encoded {
+        Encoded::Protobuf(bytes) => T::decode(bytes).map_err(|error| error.to_string()),
+        Encoded::Json(value) => serde_path_to_error::deserialize(value).map_err(|error| error.to_string()),
+    }
+}
+
+fn object_name(kind: Kind, meta: &Meta) -> ObjectName {
+    let namespace = match kind {
+        Kind::Node | Kind::Namespace | Kind::ServiceCIDR => "",
+        Kind::Pod | Kind::Service | Kind::EndpointSlice if meta.namespace.is_empty() => "default",
+        Kind::Pod | Kind::Service | Kind::EndpointSlice => &meta.namespace,
+    };
+    ObjectName::new(namespace, &meta.name)
+}
+
+/// To Kubernetes, a field that is null is a field that is absent.
+fn without_nulls(value: &Value) -> Value {
+    match value {
+        Value::Object(fields) => fields
+            .iter()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(key, value)| (key.clone(), without_nulls(value)))
+            .collect(),
+        Value::Array(items) => items.iter().map(without_nulls).collect(),
+        other => other.clone(),
+    }
+}
