@@ -1,5 +1,7 @@
 //! Kubernetes objects, from the API or from manifests, as plain data.
 
+pub mod api;
+pub mod settings;
 pub mod wire;
 
 use podwire_model::cluster::Change;

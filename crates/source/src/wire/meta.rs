@@ -6,7 +6,7 @@ use podwire_model::cluster::Object;
 use prost::Message;
 use serde::Deserialize;
 
-use super::{Check, Encoded, Wire};
+use super::{Check, Encoded, Field, Wire};
 
 #[derive(Message, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -36,14 +36,14 @@ impl Meta {
         str::from_utf8(self.annotations.get(key)?).ok()
     }
 
-    /// Enough to name an object that cannot be decoded.
-    pub(super) fn salvage(encoded: Encoded<'_>) -> Meta {
+    /// As much as can be read, whatever the rest of the object is like.
+    pub fn salvage(encoded: Encoded<'_>) -> Meta {
         match encoded {
-            Encoded::Protobuf(bytes) => {
+            Encoded::Protobuf(bytes) | Encoded::CutShort(bytes) => {
                 // A merge keeps the fields that came before the fault.
-                let mut object = MetaOnly::default();
-                let _ = object.merge(bytes);
-                object.metadata.unwrap_or_default()
+                let mut meta = Meta::default();
+                let _ = meta.merge(Field::find(bytes, 1).map_or(&[][..], |field| field.bytes));
+                meta
             }
             Encoded::Json(value) => {
                 let text = |field| value["metadata"][field].as_str().unwrap_or_default().to_owned();
@@ -75,15 +75,12 @@ impl TryFrom<String> for Time {
     }
 }
 
-/// An object of any kind.
 #[derive(Message, Deserialize)]
 #[serde(default)]
-pub struct MetaOnly {
+pub struct Namespace {
     #[prost(message, tag = "1")]
-    pub metadata: Option<Meta>,
+    metadata: Option<Meta>,
 }
-
-pub type Namespace = MetaOnly;
 
 impl Wire for Namespace {
     fn take_meta(&mut self) -> Option<Meta> {

@@ -4,6 +4,7 @@
 //! number, so that manifests and the API server's answers pass the same checks.
 
 mod check;
+mod field;
 mod meta;
 mod node;
 mod pod;
@@ -20,20 +21,21 @@ use serde_json::Value;
 
 use self::check::Check;
 pub use self::check::{MTU_RANGE, parse_address, parse_range};
-pub(crate) use self::meta::{Meta, MetaOnly};
+pub(crate) use self::field::Field;
+pub(crate) use self::meta::Meta;
 
 /// What one object means for the cluster: a `Put` and its `Problems` (also when there are none), or a
 /// `Remove`, with `Problems` if it was refused.
 pub fn convert(kind: Kind, object: &Value) -> Vec<Change> {
-    let mut changes = Vec::with_capacity(2);
-    read(kind, Encoded::Json(&without_nulls(object))).into_changes(true, &mut changes);
-    changes
+    read(kind, Encoded::Json(&without_nulls(object))).into_changes(true)
 }
 
 #[derive(Clone, Copy)]
 pub(crate) enum Encoded<'a> {
     Json(&'a Value),
     Protobuf(&'a [u8]),
+    /// The start of a protobuf message that is too large or damaged.
+    CutShort(&'a [u8]),
 }
 
 /// One object, validated.
@@ -46,12 +48,14 @@ pub(crate) struct Reading {
 }
 
 impl Reading {
-    pub fn into_changes(self, had_problems: bool, changes: &mut Vec<Change>) {
+    pub fn into_changes(self, had_problems: bool) -> Vec<Change> {
         let clears_problems = had_problems && self.object.is_some();
-        changes.push(self.object.map_or_else(|| Change::Remove(self.reference.clone()), Change::Put));
+        let mut changes =
+            vec![self.object.map_or_else(|| Change::Remove(self.reference.clone()), Change::Put)];
         if clears_problems || !self.problems.is_empty() {
             changes.push(Change::Problems(self.reference, self.problems));
         }
+        changes
     }
 }
 
@@ -82,7 +86,7 @@ fn read_as<T: Wire>(kind: Kind, encoded: Encoded<'_>) -> Reading {
         Ok(wire) if check.own_name() => wire.validate(&meta, &mut check),
         Ok(_) => None,
         Err(cause) => {
-            check.refuse("Undecodable", cause, "correct that field; until then the object is left out");
+            check.refuse("Undecodable", cause, "correct that; until then the object is left out");
             None
         }
     };
@@ -93,6 +97,7 @@ fn read_as<T: Wire>(kind: Kind, encoded: Encoded<'_>) -> Reading {
 fn decode<T: prost::Message + DeserializeOwned + Default>(encoded: Encoded<'_>) -> Result<T, String> {
     match encoded {
         Encoded::Protobuf(bytes) => T::decode(bytes).map_err(|error| error.to_string()),
+        Encoded::CutShort(_) => Err("the object is damaged, or larger than the limit of 16 MiB".into()),
         Encoded::Json(value) => serde_path_to_error::deserialize(value).map_err(|error| error.to_string()),
     }
 }

@@ -1,0 +1,53 @@
+//! The Kubernetes API: lists and watches, the agent's few writes, and exec.
+//!
+//! `kube` supplies credentials, TLS and exec. Lists and watches are read here, as protobuf and as the
+//! bytes arrive, because JSON costs the API server several times as much and a whole list is large.
+
+mod agents;
+mod connect;
+mod error;
+mod events;
+mod list;
+mod node;
+mod reflector;
+mod request;
+mod seen;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod watch;
+
+use std::sync::Arc;
+
+pub use self::agents::{AgentPod, Output};
+pub use self::connect::Options;
+pub use self::error::{Error, Result};
+pub use self::watch::Scope;
+
+#[derive(Clone)]
+pub struct Api {
+    client: kube::Client,
+    location: Arc<str>,
+    pace: request::Pace,
+    seen: Arc<seen::Registry>,
+    event_rate: Arc<events::Rate>,
+}
+
+impl Api {
+    /// Finds the server and the credentials. Makes no request.
+    pub async fn connect(options: Options) -> Result<Api> {
+        let config = connect::configuration(options).await?;
+        Ok(Api {
+            location: config.cluster_url.to_string().trim_end_matches('/').into(),
+            client: connect::client(config)?,
+            pace: request::Pace::default(),
+            seen: Arc::default(),
+            event_rate: Arc::default(),
+        })
+    }
+
+    /// The server's URL.
+    pub fn location(&self) -> String {
+        self.location.to_string()
+    }
+}

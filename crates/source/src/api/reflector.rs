@@ -1,0 +1,192 @@
+//! Follows one kind: a list, then watches, and a new list whenever the server cannot resume.
+
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use podwire_model::Kind;
+use podwire_model::cluster::Change;
+use prost::Message;
+use tokio::time::{Instant, sleep};
+
+use super::Api;
+use super::error::{Error, Result};
+use super::list::{EVERYTHING, Freshness, List, Selector};
+use super::request::rule;
+use super::seen::Seen;
+use super::stream::{Event, Reader, Status};
+use super::watch::Outlet;
+use crate::wire::{self, Encoded, Meta, Reading};
+
+/// Small enough that changes waiting in the channel take little memory.
+const BATCH: usize = 256;
+
+pub struct Reflector<'a> {
+    api: &'a Api,
+    kind: Kind,
+    outlet: &'a Outlet,
+    seen: Arc<Mutex<Seen>>,
+    next: Step,
+    listed: bool,
+    backoff: Duration,
+}
+
+#[derive(Clone)]
+enum Step {
+    List(Freshness),
+    /// From this version.
+    Watch(String),
+}
+
+impl<'a> Reflector<'a> {
+    pub fn new(api: &'a Api, kind: Kind, outlet: &'a Outlet) -> Reflector<'a> {
+        let (seen, backoff) = (api.seen.start(kind), api.pace.first_backoff);
+        Reflector { api, kind, outlet, seen, next: Step::List(Freshness::Any), listed: false, backoff }
+    }
+
+    pub async fn run(mut self) {
+        loop {
+            let outcome = match self.next.clone() {
+                Step::List(freshness) => self.list(&freshness).await,
+                Step::Watch(version) => self.watch(&version).await,
+            };
+            if let Err(error) = outcome {
+                self.recover(error).await;
+                self.back_off().await;
+            }
+        }
+    }
+
+    async fn recover(&mut self, error: Error) {
+        if error.is_version_lost() {
+            self.next = Step::List(match &self.next {
+                Step::Watch(version) => Freshness::NotOlderThan(version.clone()),
+                Step::List(_) => Freshness::Latest,
+            });
+        } else if self.kind == Kind::ServiceCIDR && error.code() == Some(404) {
+            // Servers before 1.33 do not have the kind. An upgrade brings it.
+            self.seen.lock().begin_list();
+            self.complete_list(Vec::new()).await;
+            self.next = Step::List(Freshness::Latest);
+        } else {
+            self.outlet.health(self.kind, Some(error.to_string())).await;
+        }
+    }
+
+    async fn back_off(&mut self) {
+        sleep(self.backoff.mul_f64(rand::random_range(0.5..=1.0))).await;
+        self.backoff = (self.backoff * 2).min(self.api.pace.longest_backoff);
+    }
+
+    fn selector(&self) -> Selector {
+        match self.kind {
+            Kind::Pod => ("fieldSelector", "status.phase!=Succeeded,status.phase!=Failed"),
+            _ => EVERYTHING,
+        }
+    }
+
+    /// The first list is handed on as it arrives. A later one is handed on whole or not at all.
+    async fn list(&mut self, freshness: &Freshness) -> Result<()> {
+        let mut list = List::open(self.api, self.kind, self.selector(), freshness).await?;
+        // Should this list break off, the next may come from another server, and must not be older.
+        self.next = Step::List(Freshness::NotOlderThan(list.version().into()));
+        self.seen.lock().begin_list();
+        let mut sightings = Vec::new();
+        while let Some(item) = list.next().await? {
+            sightings.extend(self.read(item.encoded()).and_then(|reading| self.seen.lock().sight(reading)));
+            if !self.listed && sightings.len() == BATCH {
+                let changes = self.seen.lock().remember(sightings.drain(..));
+                self.outlet.changes(changes).await;
+            }
+        }
+        let changes = self.seen.lock().remember(sightings);
+        self.complete_list(changes).await;
+        self.next = Step::Watch(list.version().into());
+        Ok(())
+    }
+
+    async fn complete_list(&mut self, mut changes: Vec<Change>) {
+        self.seen.lock().end_list(&mut changes);
+        self.outlet.changes(changes).await;
+        self.outlet.health(self.kind, None).await;
+        if !mem::replace(&mut self.listed, true) {
+            self.outlet.listed().await;
+        }
+    }
+
+    async fn watch(&mut self, version: &str) -> Result<()> {
+        let seconds = rand::random_range(300..600).to_string();
+        let parameters = [
+            self.selector(),
+            ("watch", "true"),
+            ("allowWatchBookmarks", "true"),
+            ("resourceVersion", version),
+            ("timeoutSeconds", &seconds),
+        ];
+        let reader = self.api.open(rule("watch", self.kind), &parameters, self.api.pace.silence).await?;
+        self.outlet.health(self.kind, None).await;
+        let started = Instant::now();
+        let outcome = self.follow(reader).await;
+        if started.elapsed() > self.api.pace.first_backoff {
+            self.backoff = self.api.pace.first_backoff;
+        } else if outcome.is_ok() {
+            // A server that ends every watch at once must not be asked in a tight loop.
+            self.back_off().await;
+        }
+        outcome
+    }
+
+    async fn follow(&mut self, mut reader: Reader) -> Result<()> {
+        let mut changes = Vec::new();
+        while let Some(event) = reader.event().await? {
+            let outcome = self.apply(&event, &mut changes);
+            // Events that arrived together go on together; none waits for another.
+            if outcome.is_err() || !reader.has_event() || changes.len() >= BATCH {
+                self.outlet.changes(mem::take(&mut changes)).await;
+            }
+            outcome?;
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, event: &Event, changes: &mut Vec<Change>) -> Result<()> {
+        let version = match event.parts() {
+            Some((b"ADDED" | b"MODIFIED", object)) => {
+                let Some(reading) = self.read(object) else { return Ok(()) };
+                let version = reading.meta.resource_version.clone();
+                let mut seen = self.seen.lock();
+                let sighting = seen.sight(reading);
+                changes.extend(seen.remember(sighting));
+                version
+            }
+            Some((b"DELETED", object)) => {
+                let Some(Reading { reference, meta, .. }) = self.read(object) else { return Ok(()) };
+                changes.push(self.seen.lock().forget(reference));
+                meta.resource_version
+            }
+            Some((b"BOOKMARK", object)) => Meta::salvage(object).resource_version,
+            Some((b"ERROR", Encoded::Protobuf(bytes))) => {
+                let Status { code, message } = Status::decode(bytes).unwrap_or_default();
+                return Err(Error::from_status(rule("watch", self.kind), code as u16, &message));
+            }
+            _ => {
+                tracing::warn!("skipped an event about {} objects that cannot be read", self.kind);
+                return Ok(());
+            }
+        };
+        if !version.is_empty() {
+            self.next = Step::Watch(version);
+        }
+        Ok(())
+    }
+
+    fn read(&self, object: Encoded<'_>) -> Option<Reading> {
+        let reading = wire::read(self.kind, object);
+        if reading.meta.name.is_empty() {
+            tracing::warn!("skipped a {} that has no readable name", self.kind);
+            return None;
+        }
+        Some(reading)
+    }
+}
