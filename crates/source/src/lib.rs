@@ -1,7 +1,10 @@
 //! Kubernetes objects, from the API or from manifests, as plain data.
 
 pub mod api;
+pub mod manifests;
 pub mod settings;
+pub mod simulate;
+pub mod snapshot;
 pub mod wire;
 
 use podwire_model::cluster::Change;
@@ -15,4 +18,6 @@ pub enum Update {
     Synced,
     /// Why the view may be out of date, or `None` once it no longer is.
     Health(Option<String>),
+    /// Ends each version of a snapshot: all of that revision has been sent.
+    Revision(u64),
 }

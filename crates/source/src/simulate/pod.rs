@@ -1,0 +1,147 @@
+//! What the network needs to know of a pod.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use podwire_model::{Name, ObjectName, Protocol};
+use serde_json::{Value, json};
+
+use super::values::{self, Labels};
+use crate::manifests::{Field, Result};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Pod {
+    pub name: ObjectName,
+    /// The name of the manifest that it comes from, in the same namespace.
+    pub workload: Name,
+    pub node: Name,
+    /// Empty until its network is set up.
+    pub addresses: Vec<IpAddr>,
+    pub hostname: Option<Name>,
+    pub subdomain: Option<Name>,
+    pub ready: bool,
+    pub terminating: bool,
+    pub template: Arc<Template>,
+}
+
+/// What all pods of one workload share.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Template {
+    pub labels: Labels,
+    pub annotations: Labels,
+    /// Of the containers, then of the init containers that keep running.
+    pub ports: Vec<ContainerPort>,
+    pub host_network: bool,
+    pub dns: PodDns,
+    pub(super) node_name: Option<Name>,
+    pub(super) node_selector: Labels,
+    pub(super) hostname: Option<Name>,
+    pub(super) subdomain: Option<Name>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ContainerPort {
+    pub name: Option<String>,
+    pub protocol: Protocol,
+    pub port: u16,
+    pub host_port: Option<u16>,
+}
+
+/// `dnsPolicy` and `dnsConfig`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PodDns {
+    pub base: DnsBase,
+    pub servers: Vec<IpAddr>,
+    pub searches: Vec<Name>,
+    /// As resolv.conf has them, such as `ndots:2`.
+    pub options: Vec<String>,
+}
+
+/// Whose resolver a pod starts from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DnsBase {
+    Cluster,
+    Node,
+    None,
+}
+
+impl Template {
+    /// `pod` is a Pod manifest or a workload's pod template.
+    pub(super) fn read(pod: &Field) -> Result<Template> {
+        let spec = pod.get("spec")?;
+        let host_network = spec.flag("hostNetwork")?.unwrap_or(false);
+        let mut containers = spec.items("containers")?;
+        for container in spec.items("initContainers")? {
+            if container.text("restartPolicy")?.as_deref() == Some("Always") {
+                containers.push(container);
+            }
+        }
+        let mut ports = Vec::new();
+        for container in containers {
+            for declared in container.items("ports")? {
+                let port = values::port(&declared, "containerPort")?;
+                let host_port = declared.number("hostPort", 0..=u16::MAX)?.filter(|&port| port != 0);
+                ports.push(ContainerPort {
+                    name: declared.text("name")?,
+                    protocol: values::protocol(&declared)?,
+                    port,
+                    host_port: host_port.or(host_network.then_some(port)),
+                });
+            }
+        }
+        Ok(Template {
+            labels: pod.labels("metadata.labels")?,
+            annotations: values::annotations(&pod.get("metadata")?)?,
+            ports,
+            host_network,
+            dns: PodDns::read(&spec, host_network)?,
+            node_name: values::subdomain(&spec, "nodeName")?,
+            node_selector: spec.labels("nodeSelector")?,
+            hostname: values::label(&spec, "hostname")?,
+            subdomain: values::label(&spec, "subdomain")?,
+        })
+    }
+}
+
+impl PodDns {
+    fn read(spec: &Field, host_network: bool) -> Result<PodDns> {
+        let policies = ["ClusterFirst", "ClusterFirstWithHostNet", "Default", "None"];
+        let base = match spec.one_of("dnsPolicy", &policies)? {
+            Some("None") => DnsBase::None,
+            Some("Default") => DnsBase::Node,
+            Some("ClusterFirst") | None if host_network => DnsBase::Node,
+            _ => DnsBase::Cluster,
+        };
+        let word = |text: &str| text.bytes().all(|byte| byte.is_ascii_graphic()).then(|| Name::from(text));
+        let mut dns = PodDns { base, servers: Vec::new(), searches: Vec::new(), options: Vec::new() };
+        for server in spec.items("dnsConfig.nameservers")? {
+            dns.servers.push(values::address(&server, "")?);
+        }
+        for search in spec.items("dnsConfig.searches")? {
+            dns.searches.extend(search.parsed("", "a domain", word)?);
+        }
+        for option in spec.items("dnsConfig.options")? {
+            let name =
+                values::required(&option, "name", option.parsed("name", "one word", word)?, "one word")?;
+            let value = option.parsed("value", "one word", word)?;
+            dns.options.push(value.map_or(name.to_string(), |value| format!("{name}:{value}")));
+        }
+        Ok(dns)
+    }
+}
+
+impl Pod {
+    pub(super) fn json(&self) -> Value {
+        let addresses: Vec<Value> = self.addresses.iter().map(|address| json!({"ip": address})).collect();
+        json!({
+            "metadata": values::metadata(&self.name, &self.template.labels),
+            "spec": {"nodeName": self.node, "hostNetwork": self.template.host_network},
+            "status": {
+                "phase": if addresses.is_empty() { "Pending" } else { "Running" },
+                "podIP": self.addresses.first(),
+                "podIPs": addresses,
+                "conditions": [{"type": "Ready", "status": if self.ready { "True" } else { "False" }}],
+            },
+        })
+    }
+}

@@ -1,0 +1,150 @@
+//! Which kinds concern the network, and how each is read.
+
+use std::fmt;
+
+use ipnet::IpNet;
+use podwire_model::ObjectName;
+use serde_json::Value;
+
+use super::node::NodeSpec;
+use super::service::Service;
+use super::slices::{self, Endpoints};
+use super::values::{self, Meta};
+use super::workload::Workload;
+use crate::manifests::{Error, Manifest, Result};
+
+/// Each with its API group: Knative's `Service` is another thing.
+const KINDS: [(&str, &str); 14] = [
+    ("Namespace", ""),
+    ("Node", ""),
+    ("ServiceCIDR", "networking.k8s.io"),
+    ("Service", ""),
+    ("Endpoints", ""),
+    ("EndpointSlice", "discovery.k8s.io"),
+    ("Pod", ""),
+    ("ReplicationController", ""),
+    ("Deployment", "apps"),
+    ("ReplicaSet", "apps"),
+    ("StatefulSet", "apps"),
+    ("DaemonSet", "apps"),
+    ("Job", "batch"),
+    ("CronJob", "batch"),
+];
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Id {
+    pub kind: &'static str,
+    pub name: ObjectName,
+}
+
+impl Id {
+    /// `name` may be `namespace/name`. The kind's case does not matter.
+    pub fn parse(kind: &str, name: &str) -> Option<Id> {
+        let (kind, _) = KINDS.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(kind))?;
+        Some(Id { kind, name: if is_namespaced(kind) { qualify(name) } else { ObjectName::global(name) } })
+    }
+
+    /// Says which object the error is about.
+    pub fn blame(&self, error: Error) -> Error {
+        error.origin.error(format_args!("{self}: {}", error.cause))
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind, self.name)
+    }
+}
+
+/// Reads `name` or `namespace/name`.
+pub fn qualify(name: &str) -> ObjectName {
+    let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
+    ObjectName::new(namespace, name)
+}
+
+fn is_namespaced(kind: &str) -> bool {
+    !matches!(kind, "Namespace" | "Node" | "ServiceCIDR")
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Resource {
+    pub meta: Meta,
+    pub spec: Spec,
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Spec {
+    Namespace,
+    Node(NodeSpec),
+    ServiceCidr(Vec<IpNet>),
+    Service(Service),
+    Endpoints(Endpoints),
+    EndpointSlice(Value),
+    Workload(Workload),
+}
+
+/// Gives nothing for a kind that does not concern the network.
+pub(super) fn read(manifest: &Manifest) -> Result<Option<(Id, Resource)>> {
+    let root = manifest.root();
+    let known = KINDS.into_iter().find(|(kind, _)| kind.eq_ignore_ascii_case(&manifest.kind));
+    let Some((kind, group)) = known else { return Ok(None) };
+    // The groups of custom resources have a dot. Any other is an old or mistaken name for ours.
+    if manifest.group.as_ref().is_some_and(|given| given != group && given.contains('.')) {
+        return Ok(None);
+    }
+    if kind != manifest.kind {
+        return Err(root.get("kind")?.expected(format_args!("spelled {kind}")));
+    }
+    let meta = Meta::read(&root, is_namespaced(kind))
+        .map_err(|error| error.origin.error(format_args!("{kind}: {}", error.cause)))?;
+    let id = Id { kind, name: meta.name.clone() };
+    let spec = match kind {
+        "Namespace" => values::label(&root, "metadata.name").map(|_| Spec::Namespace),
+        "Node" => NodeSpec::read(&root).map(Spec::Node),
+        "ServiceCIDR" => (root.items("spec.cidrs"))
+            .and_then(|ranges| ranges.iter().map(values::range).collect())
+            .map(Spec::ServiceCidr),
+        "Service" => Service::read(&root).map(Spec::Service),
+        "Endpoints" => Endpoints::read(&root).map(Spec::Endpoints),
+        "EndpointSlice" => slices::read(&root).map(Spec::EndpointSlice),
+        _ => Workload::read(kind, &root).map(Spec::Workload),
+    };
+    let spec = spec.map_err(|error| id.blame(error))?;
+    Ok(Some((id, Resource { meta, spec })))
+}
+
+impl Resource {
+    /// Whether it describes the machines or pods of the cluster that it was dumped from.
+    pub fn is_foreign(&self) -> bool {
+        match self.spec {
+            Spec::Node(_) => self.meta.dumped,
+            Spec::EndpointSlice(_) => slices::is_from_pods(&self.meta),
+            _ => false,
+        }
+    }
+}
+
+/// Fields of a Service that Kubernetes does not have. They may be newer than this list, so they only warn.
+pub(super) fn misspellings(id: &Id, manifest: &Manifest) -> Vec<Error> {
+    const TOP: &str = "apiVersion kind metadata spec status";
+    const SPEC: &str = "allocateLoadBalancerNodePorts clusterIP clusterIPs externalIPs externalName \
+        externalTrafficPolicy healthCheckNodePort internalTrafficPolicy ipFamilies ipFamilyPolicy \
+        loadBalancerClass loadBalancerIP loadBalancerSourceRanges ports publishNotReadyAddresses selector \
+        sessionAffinity sessionAffinityConfig trafficDistribution type";
+    const PORT: &str = "appProtocol name nodePort port protocol targetPort";
+    if id.kind != "Service" {
+        return Vec::new();
+    }
+    let root = manifest.root();
+    let ports = root.items("spec.ports").into_iter().flatten().map(|port| (port, PORT));
+    let maps =
+        [(root.clone(), TOP)].into_iter().chain(root.get("spec").map(|spec| (spec, SPEC))).chain(ports);
+    maps.flat_map(|(map, known)| {
+        let entries = map.entries("").into_iter().flatten();
+        entries.filter(|(key, _)| !known.split(' ').any(|known| known == *key))
+    })
+    .map(|(_, field)| {
+        id.blame(field.error("is not a known field and has no effect; check its spelling and indent"))
+    })
+    .collect()
+}
