@@ -18,6 +18,7 @@ use crate::{Context, Result};
 
 /// What the kernel gives an IPv6 route that names no metric.
 const IPV6_DEFAULT_METRIC: u32 = 1024;
+const RTAX_MTU: u32 = 2;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum RouteKind {
@@ -178,7 +179,11 @@ impl Route {
             _ => RouteAttribute::Gateway(gateway.into()),
         }));
         attributes.extend(self.source.map(|source| RouteAttribute::PrefSource(source.into())));
-        attributes.extend(self.mtu.map(|mtu| RouteAttribute::Metrics(vec![RouteMetric::Mtu(mtu)])));
+        attributes.extend(self.mtu.map(|mtu| {
+            // IPv6 holds forwarded packets to a route's MTU only if that is locked.
+            let lock = self.destination.addr().is_ipv6().then_some(RouteMetric::Lock(1 << RTAX_MTU));
+            RouteAttribute::Metrics(lock.into_iter().chain([RouteMetric::Mtu(mtu)]).collect())
+        }));
         message
     }
 

@@ -1,0 +1,48 @@
+//! Makes the host a router, for the families in use.
+
+use podwire_model::Family;
+use podwire_model::host::{Fabric, POD_LINK_GROUP, TUNNEL_DEVICE};
+
+use super::Outcome;
+use crate::Result;
+use crate::route::{LOOPBACK_INDEX, Link};
+use crate::sysctl::Sysctls;
+
+const IPV4_FORWARDING: &str = "ipv4/ip_forward";
+const IPV6_FORWARDING: &str = "ipv6/conf/all/forwarding";
+
+pub(super) fn enable(sysctls: &Sysctls, fabric: &Fabric, links: &[Link], outcome: &mut Outcome) {
+    for &range in &fabric.pod_ranges {
+        let result = match Family::of_range(range) {
+            Family::V4 => set(sysctls, IPV4_FORWARDING, 1, outcome),
+            Family::V6 => enable_ipv6(sysctls, links, outcome),
+        };
+        outcome.check(result);
+    }
+}
+
+/// A router ignores advertisements, and drops the default route that came from them, unless
+/// `accept_ra` is 2. So that comes first, and forwarding stays off if it fails.
+fn enable_ipv6(sysctls: &Sysctls, links: &[Link], outcome: &mut Outcome) -> Result<()> {
+    if sysctls.read(IPV6_FORWARDING)? == "1" {
+        return Ok(());
+    }
+    let of_host = |link: &&Link| {
+        link.index != LOOPBACK_INDEX && link.group != POD_LINK_GROUP && link.name != TUNNEL_DEVICE
+    };
+    for link in links.iter().filter(of_host) {
+        let key = |name| format!("ipv6/conf/{}/{name}", link.name);
+        let is = |name, value| sysctls.read(&key(name)).is_ok_and(|actual| actual == value);
+        if is("accept_ra", "1") && is("forwarding", "0") {
+            set(sysctls, &key("accept_ra"), 2, outcome)?;
+        }
+    }
+    set(sysctls, IPV6_FORWARDING, 1, outcome)
+}
+
+pub(super) fn set(sysctls: &Sysctls, key: &str, value: u8, outcome: &mut Outcome) -> Result<()> {
+    if sysctls.set(key, value)? {
+        outcome.changes.push(format!("set the sysctl {key} to {value}"));
+    }
+    Ok(())
+}

@@ -1,0 +1,73 @@
+//! Joins this node's pods to the other nodes' pods, and keeps them joined.
+
+mod forwarding;
+mod paths;
+mod pod;
+mod tunnel;
+mod uplink;
+
+use std::fmt::Display;
+use std::net::IpAddr;
+
+use foldhash::HashMap;
+use podwire_model::host::{Attachment, Fabric};
+
+use self::paths::Paths;
+pub use self::pod::{pod_neighbours, pod_route};
+pub use self::uplink::find_uplink;
+use crate::route::{Route, Rtnl};
+use crate::sysctl::Sysctls;
+use crate::{Error, Result};
+
+#[derive(Debug, Default)]
+pub struct Outcome {
+    /// What had to be written, in words.
+    pub changes: Vec<String>,
+    pub errors: Vec<Error>,
+}
+
+/// Writes the difference between `fabric` and the kernel, and goes on past errors.
+///
+/// A pod whose link is gone is passed over, and so is a pod link that is not among `pods`.
+pub fn apply(rtnl: &mut Rtnl, sysctls: &Sysctls, fabric: &Fabric, pods: &[Attachment]) -> Outcome {
+    let mut outcome = Outcome::default();
+    let Some(links) = outcome.check(rtnl.links()) else { return outcome };
+    forwarding::enable(sysctls, fabric, &links, &mut outcome);
+    let tunnel = tunnel::ensure(rtnl, sysctls, fabric, &links, &mut outcome);
+
+    let by_index: HashMap<_, _> = links.iter().map(|link| (link.index, link)).collect();
+    let mut present = Vec::new();
+    for pod in pods {
+        if let Some(link) = by_index.get(&pod.link_index).filter(|link| link.name == pod.link) {
+            pod::repair_link(rtnl, link, &mut outcome);
+            present.push(pod);
+        }
+    }
+    // Last, because each repair above can make the kernel drop routes and neighbours.
+    Paths::wanted(fabric, &tunnel, &present).write(rtnl, &mut outcome);
+    outcome
+}
+
+/// Adds the `local` routes alone, for a server that must answer before the fabric is known.
+pub fn deliver_locally(rtnl: &mut Rtnl, addresses: &[IpAddr]) -> Result<()> {
+    let added = addresses.iter().map(|&address| match rtnl.add_route(&Route::local(address).ours()) {
+        Err(error) if error.is(libc::EEXIST) => Ok(()),
+        result => result,
+    });
+    added.collect::<Vec<_>>().into_iter().collect()
+}
+
+impl Outcome {
+    fn check<T>(&mut self, result: Result<T>) -> Option<T> {
+        result.map_err(|error| self.errors.push(error)).ok()
+    }
+
+    /// Notes one write, and says whether it was made.
+    fn record(&mut self, result: Result<()>, change: impl Display) -> bool {
+        match result {
+            // The link went after it was listed, as a pod's does at any time. The monitor tells of that.
+            Err(error) if error.is(libc::ENODEV) => false,
+            result => self.check(result).inspect(|()| self.changes.push(change.to_string())).is_some(),
+        }
+    }
+}
