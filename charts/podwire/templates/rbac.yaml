@@ -1,0 +1,57 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: podwire-agent
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "podwire.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: podwire-agent
+  labels:
+    {{- include "podwire.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  # To clear NetworkUnavailable, and to tell the other nodes this one's MTU.
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  # To say why an object is refused.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  {{- if or .Values.services.enabled .Values.dns.enabled }}
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [servicecidrs]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if .Values.dns.enabled }}
+  - apiGroups: [""]
+    resources: [namespaces{{ if eq .Values.dns.podRecords "verified" }}, pods{{ end }}]
+    verbs: [list, watch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: podwire-agent
+  labels:
+    {{- include "podwire.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: podwire-agent
+subjects:
+  - kind: ServiceAccount
+    name: podwire-agent
+    namespace: {{ .Release.Namespace }}
