@@ -1,7 +1,7 @@
 //! The Kubernetes API: lists and watches, the agent's few writes, and exec.
 //!
 //! `kube` supplies credentials, TLS and exec. Lists and watches are read here, as protobuf and as the
-//! bytes arrive, because JSON costs the API server several times as much and a whole list is large.
+//! bytes arrive, because JSON is twice as long and a whole list is more than the agent should hold.
 
 mod agents;
 mod connect;
@@ -36,7 +36,10 @@ pub struct Api {
 impl Api {
     /// Finds the server and the credentials. Makes no request.
     pub async fn connect(options: Options) -> Result<Api> {
-        let config = connect::configuration(options).await?;
+        Api::new(connect::configuration(options).await?)
+    }
+
+    fn new(config: kube::Config) -> Result<Api> {
         Ok(Api {
             location: config.cluster_url.to_string().trim_end_matches('/').into(),
             client: connect::client(config)?,

@@ -1,0 +1,5 @@
+//! The corners of the protocol, which a real API server rarely shows.
+
+mod server;
+mod watch;
+mod write;
