@@ -1,0 +1,148 @@
+//! Traffic goes on while parts of the cluster do not.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use podwire_e2e::eventually;
+use serde_json::json;
+
+use crate::dns;
+use crate::objects::{self, NAMESPACE};
+use crate::probe::{self, Host, PORTS, Protocol};
+use crate::world::{self, World};
+
+/// Something that a host does over and over, and that must never fail.
+struct Habit<'a> {
+    host: &'a Host,
+    what: String,
+    step: Box<dyn FnMut() -> Result<()> + Send + 'a>,
+}
+
+/// Keeps up every habit from before `event` until after it.
+fn throughout(habits: Vec<Habit>, event: impl FnOnce() -> Result<()>) -> Result<()> {
+    let over = &AtomicBool::new(false);
+    let keep_up = |mut habit: Habit| -> Result<()> {
+        habit.host.network.enter()?;
+        for round in 1.. {
+            let last = over.load(Ordering::Relaxed);
+            (habit.step)().with_context(|| format!("{}: {}, round {round}", habit.host.name, habit.what))?;
+            if last {
+                break;
+            }
+            thread::sleep(Duration::from_millis(20));
+        }
+        Ok(())
+    };
+    thread::scope(|scope| {
+        let threads: Vec<_> = habits.into_iter().map(|habit| scope.spawn(move || keep_up(habit))).collect();
+        let outcome = event();
+        over.store(true, Ordering::Relaxed);
+        let ends =
+            threads.into_iter().map(|thread| thread.join().unwrap_or_else(|_| Err(anyhow!("panicked"))));
+        let failures: Vec<String> = ends.filter_map(Result::err).map(|error| format!("{error:#}")).collect();
+        ensure!(failures.is_empty(), "{}", failures.join("\n"));
+        outcome
+    })
+}
+
+/// An open connection on every kind of path, and new ones on the same paths.
+fn traffic(world: &World) -> Result<Vec<Habit<'_>>> {
+    let service = world.web_service()?;
+    let mut habits = Vec::new();
+    for (family, protocol) in
+        [0, 1].into_iter().flat_map(|family| Protocol::BOTH.map(|protocol| (family, protocol)))
+    {
+        for (host, to) in [
+            (&world.client, (world.web[1].addresses[family], PORTS[0])),
+            (&world.client, (service.cluster_ips()[family], 80)),
+            (&world.client, (world.outside.addresses[family], PORTS[0])),
+            (&world.nodes[1], (service.cluster_ips()[family], 80)),
+            (&world.outside, (world.nodes[2].addresses[family], service.node_port(protocol)?)),
+        ] {
+            let mut connection = host.connect(protocol, to)?;
+            let first = connection.ask().with_context(|| format!("{} to {protocol:?} {to:?}", host.name))?;
+            let mut round = 0;
+            let step = move || {
+                let answer = connection.ask().context("the open connection")?;
+                ensure!(answer == first, "the connection moved from {first:?} to {answer:?}");
+                round += 1;
+                if round % 5 == 0 {
+                    probe::ask(protocol, to.into()).context("a new connection")?;
+                }
+                Ok(())
+            };
+            habits.push(Habit { host, what: format!("{protocol:?} {to:?}"), step: Box::new(step) });
+        }
+    }
+    Ok(habits)
+}
+
+/// A pod on every node asks for a cluster name and an outside name.
+fn lookups(world: &World) -> Vec<Habit<'_>> {
+    let questions = [("kubernetes.default.svc.cluster.local", "10.96.0.1"), ("www.example", "203.0.113.7")];
+    let habits = world.web.iter().flat_map(|host| {
+        questions.map(|(name, address)| {
+            let step = move || {
+                let reply = dns::query(Protocol::Udp, name, "A")?;
+                ensure!(dns::data(&reply.answers) == [address], "the answer is {reply}");
+                Ok(())
+            };
+            Habit { host, what: format!("looking up {name}"), step: Box::new(step) }
+        })
+    });
+    habits.collect()
+}
+
+pub fn svc_28_killing_every_agent_breaks_no_connection(world: &World) -> Result<()> {
+    let killed = world.agents()?;
+    ensure!(killed.len() == world.nodes.len(), "the agents are {killed:?}");
+    throughout(traffic(world)?, || {
+        for (node, container, _) in &killed {
+            world
+                .cluster
+                .exec(node, &["ctr", "-n", "k8s.io", "tasks", "kill", "--signal", "SIGKILL", container])?;
+        }
+        eventually(120, "new agents", || {
+            let agents = world.agents()?;
+            let new = agents.iter().filter(|agent| agent.2 && !killed.contains(agent)).count();
+            ensure!(new == killed.len(), "the agents are {agents:?}");
+            Ok(())
+        })
+    })
+}
+
+pub fn f25_no_lookup_fails_in_a_rolling_restart(world: &World) -> Result<()> {
+    let old = world.agents()?;
+    throughout(lookups(world), || {
+        world.cluster.kubectl(&["-n", "kube-system", "rollout", "restart", "daemonset/podwire-agent"])?;
+        world::wait_for_agents(&world.cluster)
+    })?;
+    ensure!(world.agents()?.iter().all(|agent| !old.contains(agent)), "an agent was not restarted");
+    Ok(())
+}
+
+pub fn api_1_the_api_server_may_stop_and_return(world: &World) -> Result<()> {
+    let (cluster, agents) = (&world.cluster, world.agents()?);
+    let mut habits = traffic(world)?;
+    habits.extend(lookups(world));
+    throughout(habits, || {
+        cluster.stop("control", "kube-apiserver", "KILL")?;
+        thread::sleep(Duration::from_secs(3));
+        cluster.start("control", "kube-apiserver", &[])?;
+        eventually(120, "the API server", || cluster.kubectl(&["get", "--raw=/readyz"])).map(drop)
+    })?;
+
+    // With a slice of its own, the Service does not wait for the controllers to come back too.
+    let service = world.expose("afterwards", json!({"ports": [objects::port(Protocol::Tcp, 80)]}))?;
+    let (port, endpoint) =
+        (json!({"name": "tcp", "port": PORTS[0]}), json!({"addresses": [world.web[1].addresses[0]]}));
+    cluster.apply(&[objects::slice(NAMESPACE, "afterwards", "afterwards", "IPv4", &[port], &[endpoint])])?;
+    for pod in &world.web {
+        pod.expect(Protocol::Tcp, (service.cluster_ips()[0], 80), &["web-2"])?;
+        dns::await_addresses(pod, "afterwards.e2e.svc.cluster.local", &service.cluster_ips())?;
+    }
+    ensure!(world.agents()? == agents, "an agent restarted, or is no longer ready");
+    Ok(())
+}

@@ -1,0 +1,89 @@
+//! What one `helm install` gives a cluster that had no network.
+
+use anyhow::{Context, Result, ensure};
+use podwire_e2e::eventually;
+
+use crate::objects::items;
+use crate::world::{self, World};
+
+pub fn node_2_nodes_turn_ready(world: &World) -> Result<()> {
+    eventually(60, "nodes to be ready for pods", || {
+        for node in items(&world.cluster.get(&["nodes"])?["items"]) {
+            let status = |kind: &str| {
+                let condition =
+                    items(&node["status"]["conditions"]).find(|condition| condition["type"] == kind);
+                condition.and_then(|condition| condition["status"].as_str())
+            };
+            let seen =
+                (status("Ready"), status("NetworkUnavailable"), items(&node["spec"]["taints"]).count());
+            ensure!(
+                seen == (Some("True"), Some("False"), 0),
+                "Ready, NetworkUnavailable and taints are {seen:?}"
+            );
+        }
+        Ok(())
+    })
+}
+
+pub fn smoke(world: &World) -> Result<()> {
+    world.cluster.testbed(&["smoke"]).map(drop)
+}
+
+pub fn inst_2_the_dns_service_is_at_the_tenth_address(world: &World) -> Result<()> {
+    let service = || world.cluster.get(&["-n", "kube-system", "service", "kube-dns"]);
+    let before = service()?;
+    ensure!(before["spec"]["clusterIP"] == "10.96.0.10", "it is at {}", before["spec"]["clusterIP"]);
+    world.upgrade(&[])?;
+    ensure!(service()?["metadata"]["uid"] == before["metadata"]["uid"], "an upgrade replaced it");
+    Ok(())
+}
+
+pub fn the_agent_may_do_no_more_than_it_needs(world: &World) -> Result<()> {
+    let rights = |account: &str| -> Result<Vec<String>> {
+        let user = format!("--as=system:serviceaccount:kube-system:{account}");
+        let table = world.cluster.kubectl(&["auth", "can-i", "--list", "--no-headers", &user])?;
+        Ok(table
+            .lines()
+            .map(|line| line.split_whitespace().filter(|&word| word != "[]").collect::<Vec<_>>().join(" "))
+            .collect())
+    };
+    let everyones = rights("nobody")?;
+    let mut own = rights("podwire-agent")?;
+    own.retain(|right| !everyones.contains(right));
+    own.sort();
+    let needed = [
+        "endpointslices.discovery.k8s.io [list watch]",
+        "events [create]",
+        "namespaces [list watch]",
+        "nodes [list watch]",
+        "nodes/status [patch]",
+        "servicecidrs.networking.k8s.io [list watch]",
+        "services [list watch]",
+    ];
+    ensure!(own == needed, "it may {own:#?}");
+    Ok(())
+}
+
+pub fn bad_values_are_refused_by_name(world: &World) -> Result<()> {
+    for (value, named) in [
+        ("apiServer=", "Set apiServer"),
+        ("apiServer=https://control:6443", "apiServer"),
+        ("routing=ipip", "routing"),
+        ("fastpath=false", "fastpath"),
+        ("dns.address=10.96.0", "address"),
+        ("dns.upstreams={dns.example}", "upstreams"),
+        ("noMasquerade={10.0.0.0/33}", "noMasquerade"),
+    ] {
+        let rendered = world.cluster.helm(&[
+            "template",
+            &world::chart(),
+            "--set=apiServer=control:6443",
+            "--set",
+            value,
+        ]);
+        let error = rendered.err().with_context(|| format!("{value} is accepted"))?.to_string();
+        let (_command, said) = error.split_once('\n').context("helm said nothing")?;
+        ensure!(said.contains(named), "for {value}, helm says: {said}");
+    }
+    Ok(())
+}

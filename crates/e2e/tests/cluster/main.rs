@@ -1,0 +1,94 @@
+//! podwire on real Kubernetes, installed from its chart and image. Run by `./dev test cluster`.
+//!
+//! The tests share one dual-stack cluster of three nodes, and take turns. Each says what stack it needs,
+//! so any can run alone; they are listed in the order that changes the stack least often.
+
+mod conformance;
+mod differential;
+mod disruption;
+mod dns;
+mod install;
+mod neighbours;
+mod objects;
+mod operation;
+mod probe;
+mod world;
+
+use std::process::ExitCode;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use anyhow::Result;
+use libtest_mimic::{Arguments, Trial};
+
+use crate::world::{Stack, World};
+
+type Test = (&'static str, Stack, fn(&World) -> Result<()>);
+
+macro_rules! tests {
+    ($($stack:ident: [$($test:path,)*])*) => { [$($((stringify!($test), Stack::$stack, $test),)*)*] };
+}
+
+const TESTS: &[Test] = &tests! {
+    Alone: [
+        install::node_2_nodes_turn_ready,
+        install::smoke,
+        install::inst_2_the_dns_service_is_at_the_tenth_address,
+        install::the_agent_may_do_no_more_than_it_needs,
+        install::bad_values_are_refused_by_name,
+        conformance::pods::pods_reach_all_pods,
+        conformance::pods::nodes_reach_all_pods,
+        conformance::services::the_api_is_served_on_its_cluster_ip,
+        conformance::services::node_port,
+        conformance::services::endpoints_come_and_go_with_pods,
+        conformance::services::one_port_with_two_protocols,
+        conformance::services::session_affinity_holds_and_can_be_switched,
+        conformance::services::type_changes_to_and_from_external_name,
+        conformance::services::mirrored_endpoints_are_followed,
+        conformance::services::a_hundred_new_services_all_answer,
+        conformance::names::cluster,
+        conformance::names::services,
+        conformance::names::partial_names,
+        conformance::names::hostname_and_subdomain,
+        conformance::names::external_name,
+        conformance::names::a_pods_own_nameservers,
+        operation::status_and_show_work_from_a_kubeconfig,
+        operation::the_fast_path_carries_packets,
+        operation::f15_a_claim_on_the_api_server_gets_an_event,
+        operation::overlapping_pod_ranges_are_reported_by_name,
+        operation::dns_21_a_stub_domain_needs_no_restart,
+        disruption::svc_28_killing_every_agent_breaks_no_connection,
+        disruption::f25_no_lookup_fails_in_a_rolling_restart,
+        differential::services_behave_as_under_kube_proxy,
+    ]
+    BesideBoth: [
+        differential::names_are_answered_as_by_core_dns,
+        neighbours::kube_proxy_and_core_dns_serve_our_pods,
+    ]
+    BesideKubeProxy: [
+        neighbours::our_dns_answers_beside_kube_proxy,
+    ]
+    Alone: [
+        neighbours::podwire_takes_over_from_both,
+        disruption::api_1_the_api_server_may_stop_and_return,
+    ]
+};
+
+fn main() -> ExitCode {
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads = Some(1);
+    // Not a static, so that the cluster is down by the time this process ends.
+    let world = Arc::new(OnceLock::new());
+    let trials = TESTS.iter().map(|&(name, stack, test)| {
+        let world = Arc::clone(&world);
+        Trial::test(name, move || {
+            let world =
+                world.get_or_init(World::new).as_ref().map_err(|error| format!("no cluster: {error:#}"))?;
+            let started = Instant::now();
+            let outcome = world.switch_to(stack).and_then(|()| test(world));
+            eprint!("{:5.1} s ", started.elapsed().as_secs_f32());
+            Ok(outcome.map_err(|error| format!("{error:#}\n\n{}", world::agent_logs(&world.cluster)))?)
+        })
+    });
+    libtest_mimic::run(&arguments, trials.collect()).exit_code()
+}
