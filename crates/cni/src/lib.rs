@@ -1,1 +1,30 @@
 //! The CNI protocol, address records and pod wiring.
+//!
+//! `protocol` and `records` know no plugin and no link; each plugin is a module that joins them.
+
+mod backoff;
+mod files;
+pub mod install;
+mod loopback;
+mod native;
+mod protocol;
+mod records;
+
+use std::env;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+pub use native::recover;
+pub use protocol::{Code, Error, Result};
+
+/// Serves the call if this process was started as a CNI plugin: under the name `loopback`, or with
+/// `CNI_COMMAND` set and no arguments.
+pub fn run_if_plugin() -> Option<ExitCode> {
+    let mut arguments = env::args_os();
+    let program = PathBuf::from(arguments.next()?);
+    if program.ends_with(loopback::TYPE) {
+        return Some(protocol::serve(loopback::TYPE, &loopback::Loopback));
+    }
+    let called = arguments.next().is_none() && env::var_os("CNI_COMMAND").is_some();
+    called.then(|| protocol::serve(native::TYPE, &native::Native))
+}

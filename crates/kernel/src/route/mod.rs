@@ -4,6 +4,7 @@ mod address;
 mod link;
 mod monitor;
 mod neighbour;
+mod removal;
 mod table;
 
 use std::io;

@@ -26,7 +26,7 @@ const GROUPS: [u32; 8] = [
     libc::RTNLGRP_IPV6_NETCONF,
 ];
 const QUEUE_BYTES: usize = 1024 * 1024;
-const DATAGRAM_BYTES: usize = 32 * 1024;
+pub(super) const DATAGRAM_BYTES: usize = 32 * 1024;
 /// Bounds one `wait` on a host that never falls quiet.
 const DATAGRAMS_PER_WAIT: usize = 4096;
 
@@ -135,12 +135,14 @@ impl Monitor {
                 Address::parse(payload).is_some_and(|held| !self.pod_links.contains(&held.link))
             }
             RTM_NEWROUTE | RTM_DELROUTE => Route::parse(payload).is_some_and(|route| {
+                // The plugin only ever adds.
+                let replaced = message.flags() & NLM_F_REPLACE != 0;
                 match route.link.filter(|link| self.pod_links.contains(link)) {
                     Some(link) => {
                         findings.diminished.extend((kind == RTM_DELROUTE && route.is_ours()).then_some(link));
-                        false
+                        replaced
                     }
-                    None => route.is_ours() || route.is_on_link() || message.flags() & NLM_F_REPLACE != 0,
+                    None => route.is_ours() || route.is_on_link() || replaced,
                 }
             }),
             RTM_NEWNEIGH | RTM_DELNEIGH => NeighbourMessage::parse(payload).is_ok_and(|entry| {

@@ -1,0 +1,53 @@
+//! The records on disk.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::Records;
+use crate::files;
+use crate::protocol::{Error, Result, warn};
+
+const FILE: &str = "addresses.json";
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Stored<R> {
+    version: u32,
+    records: R,
+}
+
+/// Keeps every other process away from the records for as long as it lives.
+#[derive(Debug)]
+pub struct Store {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Store {
+    pub fn lock(dir: &Path) -> Result<Store> {
+        Ok(Store { path: dir.join(FILE), _lock: files::lock_directory(dir)? })
+    }
+
+    /// `None` if the records are lost. A file that is damaged, or of a later release, is set aside.
+    pub fn load(&self) -> Result<Option<Records>> {
+        let Some(bytes) = files::read(&self.path)? else { return Ok(None) };
+        let cause = match serde_json::from_slice::<Stored<Records>>(&bytes) {
+            Ok(Stored { version: FORMAT, records }) => return Ok(Some(records)),
+            Ok(Stored { version, .. }) => format!("it has format {version}, not {FORMAT}"),
+            Err(cause) => cause.to_string(),
+        };
+        let aside = self.path.with_added_extension("unreadable");
+        fs::rename(&self.path, &aside).map_err(Error::file("set aside", &self.path))?;
+        warn(format_args!("cannot use {}: {cause}; kept it as {}", self.path.display(), aside.display()));
+        Ok(None)
+    }
+
+    /// Does not wait for the disk: what loses unwritten data also ends every pod.
+    pub fn save(&self, records: &Records) -> Result<()> {
+        files::replace(&self.path, |draft| {
+            fs::write(draft, serde_json::to_vec(&Stored { version: FORMAT, records })?)
+        })
+    }
+}
