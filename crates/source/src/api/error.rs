@@ -1,5 +1,7 @@
 //! What can go wrong with the API, in words that name the fix.
 
+use std::io;
+
 use podwire_model::Printable;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -69,5 +71,9 @@ impl Error {
 
 /// The innermost error, which says what happened; the layers around it only name libraries.
 pub(super) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+    let root = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+    match root.downcast_ref::<io::Error>().map(io::Error::kind) {
+        Some(io::ErrorKind::UnexpectedEof) => "the connection was closed".into(),
+        _ => root.to_string(),
+    }
 }
