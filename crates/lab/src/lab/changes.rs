@@ -1,0 +1,103 @@
+//! Carries a change of manifests through to pods and to every agent's kernel.
+
+use std::sync::atomic::Ordering;
+
+use anyhow::{Context, Result, ensure};
+use podwire_model::Printable;
+use podwire_source::manifests::{self, Input, Manifest};
+use podwire_source::simulate::{Applied, Layout, Simulation};
+use podwire_source::snapshot::{self, Snapshot};
+
+use super::{Lab, State};
+use crate::agent::SNAPSHOT_FILE;
+
+/// What a node's /24 has room for.
+const MAX_PODS_PER_NODE: usize = 250;
+
+impl Lab {
+    /// Adds objects, or replaces those of the same kind and name. Returns once their pods answer and
+    /// every running agent has them in its kernel. A broken manifest changes nothing.
+    pub fn apply(&self, yaml: &str) -> Result<Applied> {
+        self.apply_manifests(&manifests::parse(&[Input::new("manifests", yaml)])?)
+    }
+
+    pub fn apply_manifests(&self, manifests: &[Manifest]) -> Result<Applied> {
+        let state = &mut *self.state.lock();
+        let mut applied = admit(&mut state.cluster, manifests)?;
+        applied.warnings.extend(self.converge(state)?);
+        Ok(applied)
+    }
+
+    /// `name` may be `namespace/name`. A workload's pod comes back at once, as a new pod.
+    pub fn delete(&self, kind: &str, name: &str) -> Result<()> {
+        let state = &mut *self.state.lock();
+        ensure!(state.cluster.delete(kind, name)?, "the lab has no {} {}", Printable(kind), Printable(name));
+        self.converge(state).map(drop)
+    }
+
+    /// Takes manifests in before any agent runs.
+    pub(crate) fn accept(&self, manifests: &[Manifest]) -> Result<Applied> {
+        let cluster = &mut self.state.lock().cluster;
+        let applied = admit(cluster, manifests)?;
+        self.publish(cluster)?;
+        Ok(applied)
+    }
+
+    /// Starts all agents, then the pods. Gives warnings.
+    pub(crate) fn start_cluster(&self) -> Result<Vec<String>> {
+        (0..self.agents.len()).try_for_each(|node| self.spawn_agent(node))?;
+        self.agents.iter().try_for_each(|agent| self.await_ready(agent))?;
+        self.converge(&mut self.state.lock())
+    }
+
+    /// As in Kubernetes, an endpoint is withdrawn before its pod goes, and listed once its pod answers.
+    fn converge(&self, State { cluster, pods }: &mut State) -> Result<Vec<String>> {
+        let mut warnings = pods.adjust_responders(cluster);
+        let mut problems = self.publish(cluster)?;
+        let stopped = pods.stop_unwanted(cluster, &self.agents);
+        let started = pods.start_missing(cluster, &self.agents, &self.background.handle);
+        if !started.is_empty() {
+            warnings = pods.adjust_responders(cluster);
+            problems = self.publish(cluster)?;
+        }
+        started.into_iter().chain([stopped]).collect::<Result<()>>()?;
+        Ok([problems, warnings].concat())
+    }
+
+    /// Waits for the agents, and gives what they will refuse.
+    fn publish(&self, cluster: &Simulation) -> Result<Vec<String>> {
+        let snapshot = Snapshot::new(self.revision.load(Ordering::SeqCst) + 1, cluster.changes());
+        snapshot::write(&self.scratch.path().join(SNAPSHOT_FILE), &snapshot)
+            .context("cannot write the snapshot")?;
+        self.revision.store(snapshot.revision, Ordering::SeqCst);
+        for agent in self.agents.iter().filter(|agent| agent.is_expected()) {
+            agent
+                .wait_until("take the change", |status| status.source.revision >= Some(snapshot.revision))?;
+        }
+        Ok(refusals(cluster, &snapshot))
+    }
+}
+
+/// What agents refuse of a snapshot, with the manifest that it comes from.
+pub fn refusals(cluster: &Simulation, snapshot: &Snapshot) -> Vec<String> {
+    let told = snapshot.problems.values().flatten().map(|problem| match cluster.origin(&problem.object) {
+        Some(origin) => format!("{origin}: {problem}"),
+        None => problem.to_string(),
+    });
+    told.collect()
+}
+
+/// Applies manifests, if the machines have room for their pods.
+pub fn admit(cluster: &mut Simulation, manifests: &[Manifest]) -> Result<Applied> {
+    let mut next = cluster.clone();
+    let applied = next.apply(manifests)?;
+    for node in (0..next.layout().machines.len()).map(Layout::node_name) {
+        let pods = next.pods().values().filter(|pod| pod.node == node).count();
+        ensure!(
+            pods <= MAX_PODS_PER_NODE,
+            "{node} would have {pods} pods and has room for {MAX_PODS_PER_NODE}; use fewer replicas or more nodes"
+        );
+    }
+    *cluster = next;
+    Ok(applied)
+}

@@ -1,0 +1,91 @@
+//! The container runtime's part: calls to the CNI plugins that a node's agent has installed.
+
+use std::fs;
+use std::io::Write;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use anyhow::{Context, Result, bail};
+use ipnet::IpNet;
+use podwire_kernel::netns::Netns;
+use podwire_model::{ObjectName, Printable};
+use serde_json::Value;
+
+use crate::agent::{Agent, CNI_BIN_DIR, CNI_CONF_DIR};
+use crate::scratch::path_of;
+
+pub struct Sandbox<'a> {
+    pub agent: &'a Agent,
+    pub pod: &'a ObjectName,
+    pub id: u64,
+    pub netns: &'a Netns,
+}
+
+impl Sandbox<'_> {
+    pub fn add(&self) -> Result<Vec<IpAddr>> {
+        let added = self.plugins()?.into_iter().try_fold(Value::Null, |previous, mut plugin| {
+            if !previous.is_null() {
+                plugin["prevResult"] = previous;
+            }
+            anyhow::Ok(serde_json::from_slice(&self.call("ADD", &plugin)?)?)
+        });
+        let result = added.inspect_err(|_| drop(self.delete()))?;
+        let address = |entry: &Value| Some(entry["address"].as_str()?.parse::<IpNet>().ok()?.addr());
+        let addresses = result["ips"].as_array().and_then(|entries| entries.iter().map(address).collect());
+        addresses.with_context(|| format!("the result of CNI ADD has no addresses: {result}"))
+    }
+
+    pub fn delete(&self) -> Result<()> {
+        self.plugins()?.iter().rev().try_for_each(|plugin| self.call("DEL", plugin).map(drop))
+    }
+
+    /// Each plugin's configuration, from the list that a runtime would choose.
+    fn plugins(&self) -> Result<Vec<Value>> {
+        let file =
+            configuration(self.agent).context("its node's agent has installed no CNI configuration")?;
+        let list: Value = serde_json::from_slice(&fs::read(file)?)?;
+        let mut plugins = list["plugins"].as_array().context("the CNI configuration has no plugins")?.clone();
+        for plugin in &mut plugins {
+            plugin["name"] = list["name"].clone();
+            plugin["cniVersion"] = list["cniVersion"].clone();
+        }
+        Ok(plugins)
+    }
+
+    fn call(&self, verb: &str, plugin: &Value) -> Result<Vec<u8>> {
+        let binaries = self.agent.dir.join(CNI_BIN_DIR);
+        let program = binaries.join(plugin["type"].as_str().context("a CNI plugin has no type")?);
+        let (id, ObjectName { namespace, name }) = (format!("lab-{}", self.id), self.pod);
+        let arguments = format!(
+            "IgnoreUnknown=1;K8S_POD_NAMESPACE={namespace};K8S_POD_NAME={name};K8S_POD_UID={id};\
+             K8S_POD_INFRA_CONTAINER_ID={id}"
+        );
+        let mut child = (self.agent.node.command(&program))
+            .envs([
+                ("CNI_COMMAND", verb),
+                ("CNI_CONTAINERID", &id),
+                ("CNI_IFNAME", "eth0"),
+                ("CNI_ARGS", &arguments),
+            ])
+            .envs([("CNI_NETNS", path_of(self.netns)), ("CNI_PATH", binaries)])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .with_context(|| format!("cannot run {}", program.display()))?;
+        // If the plugin has hung up, its own words say more than the broken pipe.
+        let _ = child.stdin.take().map(|mut input| input.write_all(plugin.to_string().as_bytes()));
+        let output = child.wait_with_output()?;
+        if !output.status.success() {
+            let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+            bail!("CNI {verb} failed ({}): {}", output.status, Printable(said.trim()));
+        }
+        Ok(output.stdout)
+    }
+}
+
+pub fn configuration(agent: &Agent) -> Option<PathBuf> {
+    let files = fs::read_dir(agent.dir.join(CNI_CONF_DIR)).ok()?.flatten().map(|entry| entry.path());
+    files.filter(|path| path.extension().is_some_and(|extension| extension == "conflist")).min()
+}
