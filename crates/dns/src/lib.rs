@@ -1,1 +1,27 @@
 //! The cluster DNS server.
+//!
+//! One thread serves a node. `transport` reads queries in batches, and `resolver` answers on the spot
+//! whatever is in memory: static `hosts`, the cluster's `zone` and the `cache`. Only a query that
+//! takes more steps becomes a task, a `lookup`, which may `forward` it to an `upstream`.
+
+mod cache;
+mod config;
+mod error;
+mod forward;
+mod hosts;
+mod lookup;
+mod metrics;
+mod quota;
+mod resolv_conf;
+mod resolver;
+mod rewrite;
+mod server;
+mod transport;
+mod upstream;
+mod wire;
+mod zone;
+
+pub use error::{Error, Result};
+pub use server::Server;
+
+const PORT: u16 = 53;
