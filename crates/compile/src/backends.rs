@@ -24,10 +24,12 @@ impl<'a> Candidates<'a> {
     ) -> Candidates<'a> {
         let mut endpoints = Vec::new();
         for slice in slices {
-            let target = slice.ports.iter().find(|other| other.name == port.name && other.protocol == port.protocol);
+            let target =
+                slice.ports.iter().find(|other| other.name == port.name && other.protocol == port.protocol);
             let Some(target) = target else { continue };
             let of_family = slice.endpoints.iter().filter(|endpoint| Family::of(endpoint.address) == family);
-            endpoints.extend(of_family.map(|endpoint| (SocketAddr::new(endpoint.address, target.port), endpoint)));
+            endpoints
+                .extend(of_family.map(|endpoint| (SocketAddr::new(endpoint.address, target.port), endpoint)));
         }
         // While an endpoint moves between slices it is in both. The local copy counts, or else the fitter.
         endpoints.sort_by_key(|&(address, endpoint)| {
@@ -43,8 +45,11 @@ impl<'a> Candidates<'a> {
             TrafficPolicy::Cluster => self.nearest_ready(),
             TrafficPolicy::Local => self.select(|endpoint| endpoint.ready && in_scope(endpoint)),
         };
-        let backends =
-            if ready.is_empty() { self.select(|endpoint| is_draining(endpoint) && in_scope(endpoint)) } else { ready };
+        let backends = if ready.is_empty() {
+            self.select(|endpoint| is_draining(endpoint) && in_scope(endpoint))
+        } else {
+            ready
+        };
         if !backends.is_empty() {
             Action::Forward(backends)
         } else if self.endpoints.iter().any(|(_, endpoint)| endpoint.ready || is_draining(endpoint)) {
@@ -68,8 +73,13 @@ impl<'a> Candidates<'a> {
     /// Hints count only when every ready endpoint has some, and at least one names this place.
     fn hinted(&self, here: Option<&Name>, places: fn(&Hints) -> &Vec<Name>) -> Option<Backends> {
         let here = here?;
-        let has = |endpoint: &Endpoint, test: &dyn Fn(&Vec<Name>) -> bool| endpoint.hints.as_deref().map(places).is_some_and(test);
-        let complete = self.endpoints.iter().all(|(_, endpoint)| !endpoint.ready || has(endpoint, &|places| !places.is_empty()));
+        let has = |endpoint: &Endpoint, test: &dyn Fn(&Vec<Name>) -> bool| {
+            endpoint.hints.as_deref().map(places).is_some_and(test)
+        };
+        let complete = self
+            .endpoints
+            .iter()
+            .all(|(_, endpoint)| !endpoint.ready || has(endpoint, &|places| !places.is_empty()));
         complete
             .then(|| self.select(|endpoint| endpoint.ready && has(endpoint, &|places| places.contains(here))))
             .filter(|backends| !backends.is_empty())

@@ -30,7 +30,10 @@ pub(crate) fn addresses(settings: &DnsSettings, cluster: &Cluster) -> Vec<IpAddr
     }
 }
 
-pub(crate) fn frontends(network: &Network, nodes: &BTreeMap<Name, Node>) -> Vec<(FrontendKey, Arc<Frontend>)> {
+pub(crate) fn frontends(
+    network: &Network,
+    nodes: &BTreeMap<Name, Node>,
+) -> Vec<(FrontendKey, Arc<Frontend>)> {
     let mut frontends = Vec::new();
     for &address in &network.dns_addresses {
         let backends = stand_ins(network, nodes, Family::of(address));
@@ -57,11 +60,17 @@ pub(crate) fn frontends(network: &Network, nodes: &BTreeMap<Name, Node>) -> Vec<
 fn stand_ins(network: &Network, nodes: &BTreeMap<Name, Node>, family: Family) -> Backends {
     let Some(local) = &network.local else { return Backends::default() };
     let listener = |ranges: &[IpNet]| {
-        ranges.iter().find(|&&range| Family::of_range(range) == family).map(|&range| SocketAddr::new(gateway(range), PORT))
+        ranges
+            .iter()
+            .find(|&&range| Family::of_range(range) == family)
+            .map(|&range| SocketAddr::new(gateway(range), PORT))
     };
-    let (before, after) = network.peers.split_at(network.peers.partition_point(|peer| peer.name < local.name));
+    let (before, after) =
+        network.peers.split_at(network.peers.partition_point(|peer| peer.name < local.name));
     let mut listeners: Vec<SocketAddr> = (after.iter().chain(before))
-        .filter(|peer| peer.mtu.is_some() && nodes.get(&peer.name).is_some_and(|node| node.ready && !node.leaving))
+        .filter(|peer| {
+            peer.mtu.is_some() && nodes.get(&peer.name).is_some_and(|node| node.ready && !node.leaving)
+        })
         .filter_map(|peer| listener(&peer.pod_ranges))
         .take(STAND_INS)
         .collect();

@@ -26,7 +26,8 @@ pub fn fabric(network: &Network, uplink: Uplink, settings: &Settings) -> (Fabric
                 continue;
             }
             let neighbour = family.first(&peer.addresses).filter(|address| {
-                settings.routing == Routing::Direct && uplink.on_link.iter().any(|link| link.contains(address))
+                settings.routing == Routing::Direct
+                    && uplink.on_link.iter().any(|link| link.contains(address))
             });
             let (via, tunnel, mtu) = match (neighbour, underlay.first(&peer.addresses)) {
                 (Some(via), _) => (via, false, path_mtu),

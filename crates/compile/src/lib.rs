@@ -24,7 +24,9 @@ use ipnet::IpNet;
 use podwire_model::cluster::{Change, Object};
 use podwire_model::names::NameChange;
 use podwire_model::settings::Settings;
-use podwire_model::tables::{ClusterIpOwner, Delta, Frontend, FrontendKey, FrontendKind, HealthCheck, Network, Tables};
+use podwire_model::tables::{
+    ClusterIpOwner, Delta, Frontend, FrontendKey, FrontendKind, HealthCheck, Network, Tables,
+};
 use podwire_model::{Kind, Name, ObjectName, ObjectRef, Problem};
 
 use crate::claims::{Claims, Rank};
@@ -176,7 +178,9 @@ impl Compiler {
         let mut api_servers = self.api_server.clone();
         for slice in cluster.slices_of(&api_service()) {
             for port in &slice.ports {
-                api_servers.extend(slice.endpoints.iter().map(|endpoint| SocketAddr::new(endpoint.address, port.port)));
+                api_servers.extend(
+                    slice.endpoints.iter().map(|endpoint| SocketAddr::new(endpoint.address, port.port)),
+                );
             }
         }
         let around = Surroundings {
@@ -211,7 +215,12 @@ impl Compiler {
 
         let mut problems = Vec::new();
         if let Some(service) = self.cluster.services.get(&name) {
-            let demands = service::demands(service, self.cluster.slices_of(&name), &self.around, &self.settings.services);
+            let demands = service::demands(
+                service,
+                self.cluster.slices_of(&name),
+                &self.around,
+                &self.settings.services,
+            );
             let claimed = Claimed {
                 frontends: demands.frontends.iter().map(|&(key, _)| key).collect(),
                 cluster_ips: service.cluster_ips.clone(),
@@ -221,7 +230,8 @@ impl Compiler {
             for (key, frontend) in demands.frontends {
                 self.frontends.add(key, rank(frontend.kind), frontend);
             }
-            let owner = if service.other_proxy { ClusterIpOwner::OtherProxy } else { ClusterIpOwner::Podwire };
+            let owner =
+                if service.other_proxy { ClusterIpOwner::OtherProxy } else { ClusterIpOwner::Podwire };
             for &address in &service.cluster_ips {
                 self.cluster_ips.add(address, rank(FrontendKind::ClusterIp), owner);
             }
@@ -242,8 +252,10 @@ impl Compiler {
     /// Whether the result differs.
     fn compile_network(&mut self) -> bool {
         let (cluster, around) = (&self.cluster, &self.around);
-        self.pod_ranges = IpNet::aggregate(&cluster.nodes.values().flat_map(|node| node.pod_ranges.clone()).collect());
-        let routed = nodes::route(&cluster.nodes, &around.node, &around.service_ranges, &self.tables.cluster_ips);
+        self.pod_ranges =
+            IpNet::aggregate(&cluster.nodes.values().flat_map(|node| node.pod_ranges.clone()).collect());
+        let routed =
+            nodes::route(&cluster.nodes, &around.node, &around.service_ranges, &self.tables.cluster_ips);
         self.problems.set(&mut self.tables.problems, Origin::Nodes, routed.problems);
         let network = Network {
             local: routed.local,
@@ -257,7 +269,11 @@ impl Compiler {
         }
         for (key, frontend) in dns_address::frontends(&network, &cluster.nodes) {
             self.dns_keys.push(key);
-            self.frontends.add(key, Rank { kind: frontend.kind, created: 0, service: frontend.service.clone() }, frontend);
+            self.frontends.add(
+                key,
+                Rank { kind: frontend.kind, created: 0, service: frontend.service.clone() },
+                frontend,
+            );
         }
         std::mem::replace(&mut self.tables.network, network) != self.tables.network
     }

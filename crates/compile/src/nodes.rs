@@ -36,10 +36,24 @@ pub(crate) fn route(
         for &range in &node.pod_ranges {
             let span = range.network()..=range.broadcast();
             let hidden = None
-                .or_else(|| holders.range(span.clone()).next().map(|(address, holder)| format!("the address {address} of Node {holder}")))
-                .or_else(|| service_ranges.iter().find(|&&other| overlap(range, other)).map(|other| format!("the Service range {other}")))
-                .or_else(|| cluster_ips.range(span).next().map(|(address, _)| format!("the ClusterIP {address}")));
-            let rival = rivals.get(&(&node.name, range)).map(|(name, other)| format!("podCIDR {other} of Node {name}"));
+                .or_else(|| {
+                    holders
+                        .range(span.clone())
+                        .next()
+                        .map(|(address, holder)| format!("the address {address} of Node {holder}"))
+                })
+                .or_else(|| {
+                    service_ranges
+                        .iter()
+                        .find(|&&other| overlap(range, other))
+                        .map(|other| format!("the Service range {other}"))
+                })
+                .or_else(|| {
+                    cluster_ips.range(span).next().map(|(address, _)| format!("the ClusterIP {address}"))
+                });
+            let rival = rivals
+                .get(&(&node.name, range))
+                .map(|(name, other)| format!("podCIDR {other} of Node {name}"));
             // A range that only another node's overlaps harms nothing here, so running pods keep it.
             if hidden.is_none() && (is_local || rival.is_none()) {
                 pod_ranges.push(range);
@@ -66,7 +80,10 @@ fn primary_addresses(node: &Node) -> Vec<IpAddr> {
 
 /// Two nodes with one address are reported, yet both are routed: mostly one is a replaced machine's
 /// leftover object, and the other must work.
-fn address_holders<'a>(nodes: &'a BTreeMap<Name, Node>, problems: &mut Vec<Problem>) -> BTreeMap<IpAddr, &'a Name> {
+fn address_holders<'a>(
+    nodes: &'a BTreeMap<Name, Node>,
+    problems: &mut Vec<Problem>,
+) -> BTreeMap<IpAddr, &'a Name> {
     let mut holders = BTreeMap::new();
     for node in nodes.values() {
         for address in primary_addresses(node) {

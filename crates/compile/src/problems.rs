@@ -21,7 +21,12 @@ pub(crate) struct Problems {
 }
 
 impl Problems {
-    pub fn set(&mut self, table: &mut BTreeMap<ObjectRef, Vec<Problem>>, origin: Origin, mut now: Vec<Problem>) {
+    pub fn set(
+        &mut self,
+        table: &mut BTreeMap<ObjectRef, Vec<Problem>>,
+        origin: Origin,
+        mut now: Vec<Problem>,
+    ) {
         now.sort_unstable();
         now.dedup();
         let before = self.by_origin.remove(&origin).unwrap_or_default();

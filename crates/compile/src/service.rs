@@ -55,7 +55,8 @@ impl Builder<'_> {
         let service = self.service;
         let balancers = service.balancer_ips.iter().map(|&address| (FrontendKind::LoadBalancer, address));
         let externals = service.external_ips.iter().map(|&address| (FrontendKind::ExternalIp, address));
-        let outward: Vec<_> = balancers.chain(externals).filter(|&(kind, address)| self.accept(kind, address)).collect();
+        let outward: Vec<_> =
+            balancers.chain(externals).filter(|&(kind, address)| self.accept(kind, address)).collect();
         for &cluster_ip in &service.cluster_ips {
             for port in &service.ports {
                 self.add_port(cluster_ip, port, &outward);
@@ -88,11 +89,16 @@ impl Builder<'_> {
             action,
         };
 
-        let node_port = port.node_port.map(|number| (FrontendKind::NodePort, key(family.unspecified(), number)));
+        let node_port =
+            port.node_port.map(|number| (FrontendKind::NodePort, key(family.unspecified(), number)));
         let addresses = outward.iter().filter(|(_, address)| Family::of(*address) == family);
-        for (kind, key) in addresses.map(|&(kind, address)| (kind, key(address, port.port))).chain(node_port) {
-            if key.protocol == Protocol::Tcp && around.api_servers.contains(&SocketAddr::new(key.address, key.port)) {
-                let cause = format!("{key} is the API server's own endpoint, and would cut this node off from it");
+        for (kind, key) in addresses.map(|&(kind, address)| (kind, key(address, port.port))).chain(node_port)
+        {
+            if key.protocol == Protocol::Tcp
+                && around.api_servers.contains(&SocketAddr::new(key.address, key.port))
+            {
+                let cause =
+                    format!("{key} is the API server's own endpoint, and would cut this node off from it");
                 self.refuse("AddressRefused", cause, "use another address or port");
                 continue;
             }
@@ -102,7 +108,11 @@ impl Builder<'_> {
                 action: candidates.action(TrafficPolicy::Cluster),
                 outside: local.then(|| candidates.action(TrafficPolicy::Local)),
                 masquerade_pods: !local,
-                sources: if kind == FrontendKind::LoadBalancer { self.sources(key.address) } else { Vec::new() },
+                sources: if kind == FrontendKind::LoadBalancer {
+                    self.sources(key.address)
+                } else {
+                    Vec::new()
+                },
                 ..internal.clone()
             };
             self.demands.frontends.push((key, Arc::new(frontend)));
@@ -116,16 +126,24 @@ impl Builder<'_> {
         let balancer = kind == FrontendKind::LoadBalancer;
         let what = if balancer { "load-balancer address" } else { "external IP" };
         let (why, fix) = if !balancer && !self.settings.external_ips {
-            ("external IPs are switched off".into(), "use a LoadBalancer Service, or set services.externalIPs=true")
+            (
+                "external IPs are switched off".into(),
+                "use a LoadBalancer Service, or set services.externalIPs=true",
+            )
         } else if family.first(&self.service.cluster_ips).is_none() {
-            (format!("the Service has no {family} ClusterIP"), "remove the address, or add its family to ipFamilies")
+            (
+                format!("the Service has no {family} ClusterIP"),
+                "remove the address, or add its family to ipFamilies",
+            )
         } else if address.is_unspecified() || address.is_loopback() || address.is_multicast() {
             ("no client can connect to it".into(), "use an ordinary unicast address")
         } else if let Some(range) = self.around.service_ranges.iter().find(|range| range.contains(&address)) {
             (format!("it lies in the Service range {range}"), "use an address outside that range")
         } else {
             if balancer && !self.service.source_ranges.is_empty() && self.sources(address).is_empty() {
-                let cause = format!("loadBalancerSourceRanges has no {family} range, so {address} is open to every source");
+                let cause = format!(
+                    "loadBalancerSourceRanges has no {family} range, so {address} is open to every source"
+                );
                 self.refuse("SourceRangesIncomplete", cause, &format!("add an {family} range"));
             }
             return true;
@@ -138,7 +156,8 @@ impl Builder<'_> {
         let of_family = |range: &IpNet| Family::of_range(*range) == Family::of(balancer);
         let mut ranges: Vec<IpNet> = self.service.source_ranges.iter().copied().filter(of_family).collect();
         // A node that holds the balancer address itself also sends from it.
-        if ranges.iter().any(|range| self.around.node_addresses.iter().any(|address| range.contains(address))) {
+        if ranges.iter().any(|range| self.around.node_addresses.iter().any(|address| range.contains(address)))
+        {
             ranges.push(balancer.into());
         }
         IpNet::aggregate(&ranges)

@@ -1,1 +1,26 @@
 //! Links, routes, nftables, conntrack and the BPF fast path.
+//!
+//! Appliers here write the difference between wanted and actual, and know nothing of Kubernetes.
+
+pub mod conntrack;
+mod error;
+pub mod fabric;
+pub mod fastpath;
+mod netlink;
+pub mod netns;
+mod nft;
+pub mod route;
+pub mod rules;
+pub mod sysctl;
+
+pub use error::{Context, Error, Result};
+
+/// Hands the allocator's free pages back to the kernel, as after a first sync, which needs many once.
+#[allow(unsafe_code)]
+pub fn return_free_memory() {
+    // SAFETY: takes no pointer, and locks each arena itself.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

@@ -1,1 +1,198 @@
 //! The agent: ties source, compile and the appliers together.
+//!
+//! One thread, the reconciler, owns the Tables and is the only one to write them to the kernel. All else
+//! sends it [`Event`]s: the source and the control socket from the async runtime, the kernel's notices
+//! from a thread of their own.
+
+mod control;
+mod feedback;
+mod health;
+mod http;
+mod metrics;
+mod reconciler;
+mod stale_flows;
+mod tuning;
+
+use std::fs::{self, File};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use podwire_kernel::route::{Monitor, Notice};
+use podwire_model::Name;
+use podwire_model::control::{Reply, Request};
+use podwire_model::dns::PodRecords;
+use podwire_model::settings::Settings;
+use podwire_source::api::{self, Api};
+use podwire_source::{Update, snapshot};
+use prometheus_client::registry::Registry;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::feedback::Feedback;
+use crate::health::Health;
+use crate::metrics::Metrics;
+use crate::reconciler::{Reconciler, Surroundings};
+
+const TICK: Duration = Duration::from_millis(500);
+/// Bounds how much of a first list waits in memory.
+const QUEUE: usize = 8;
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    pub node: Name,
+    pub config: Option<PathBuf>,
+    pub source: Source,
+    pub run_dir: PathBuf,
+    pub state_dir: PathBuf,
+    pub cni_bin_dir: PathBuf,
+    pub cni_conf_dir: PathBuf,
+    pub sysctl_dir: PathBuf,
+    pub resolv_conf: PathBuf,
+}
+
+#[derive(Debug, Clone)]
+pub enum Source {
+    Api {
+        server: Option<String>,
+        kubeconfig: Option<PathBuf>,
+    },
+    /// A lab's file.
+    Snapshot(PathBuf),
+}
+
+enum Event {
+    Source(Update),
+    Kernel(Notice),
+    Request(Request, oneshot::Sender<Reply>),
+    Tick,
+    Stop,
+}
+
+/// Runs until SIGTERM or SIGINT, and leaves the kernel forwarding.
+pub fn run(options: Options) -> Result<()> {
+    let settings =
+        options.config.as_ref().map(podwire_source::settings::read).transpose()?.unwrap_or_default();
+    let _only_agent = lock(&options)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(serve(options, settings));
+    runtime.shutdown_background();
+    outcome
+}
+
+fn lock(options: &Options) -> Result<File> {
+    let path = options.run_dir.join("agent.lock");
+    let file = fs::create_dir_all(&options.run_dir)
+        .and_then(|()| File::create(&path))
+        .with_context(|| format!("cannot create {}; the agent must run as root", path.display()))?;
+    file.try_lock().with_context(|| {
+        format!("another agent runs on this node and holds {}; stop it first", path.display())
+    })?;
+    Ok(file)
+}
+
+async fn serve(options: Options, settings: Settings) -> Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (events, inbox) = mpsc::channel(QUEUE);
+    let (location, feedback) = start_source(&options, &settings, events.clone()).await?;
+    tracing::info!("podwire {} on node {}, reading {location}", env!("CARGO_PKG_VERSION"), options.node);
+
+    let mut registry = Registry::default();
+    let metrics = Metrics::new(&mut registry);
+    let dns = settings
+        .dns
+        .enabled
+        .then(|| podwire_dns::Server::start(&settings.dns, &options.resolv_conf, &mut registry));
+    let health = Arc::new(Health::new(&metrics));
+    health::serve(&settings, health.clone())?;
+    metrics::serve(settings.metrics_address(), registry)?;
+    control::serve(&options.run_dir, events.clone())?;
+    watch_kernel(events.clone())?;
+    tokio::spawn(tick(events.clone()));
+
+    let api_server = literal_address(&location);
+    let around =
+        Surroundings { options, location, api_server, dns: dns.transpose()?, feedback, health, metrics };
+    let mut reconciler = tokio::task::spawn_blocking(move || Reconciler::new(settings, around)?.run(inbox));
+    tokio::select! {
+        outcome = &mut reconciler => return outcome?,
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    let _ = events.send(Event::Stop).await;
+    reconciler.await?
+}
+
+async fn start_source(
+    options: &Options,
+    settings: &Settings,
+    events: mpsc::Sender<Event>,
+) -> Result<(String, Option<Feedback>)> {
+    let (sender, mut updates) = mpsc::channel(QUEUE);
+    tokio::spawn(async move {
+        while let Some(update) = updates.recv().await
+            && events.send(Event::Source(update)).await.is_ok()
+        {}
+    });
+    match options.source.clone() {
+        Source::Snapshot(path) => {
+            let location = path.display().to_string();
+            tokio::spawn(snapshot::watch(path, sender));
+            Ok((location, None))
+        }
+        Source::Api { server, kubeconfig } => {
+            let api = Api::connect(api::Options { server, kubeconfig, context: None }).await?;
+            let scope = api::Scope {
+                services: settings.services.enabled || settings.dns.enabled,
+                namespaces: settings.dns.enabled,
+                pods: settings.dns.enabled && settings.dns.pod_records == PodRecords::Verified,
+            };
+            let watcher = api.clone();
+            tokio::spawn(async move { watcher.watch(scope, sender).await });
+            Ok((api.location(), Some(Feedback::start(api, options.node.clone()))))
+        }
+    }
+}
+
+/// The endpoint in a URL that has an address for its host.
+fn literal_address(url: &str) -> Option<SocketAddr> {
+    let authority = url.strip_prefix("https://")?.split('/').next()?;
+    authority.parse().or_else(|_| format!("{authority}:443").parse()).ok()
+}
+
+fn watch_kernel(events: mpsc::Sender<Event>) -> Result<()> {
+    let mut monitor = Monitor::open()?;
+    std::thread::Builder::new().name("monitor".into()).spawn(move || {
+        loop {
+            let notices = monitor.wait().unwrap_or_else(|error| {
+                tracing::warn!("{error}");
+                std::thread::sleep(TICK);
+                vec![Notice::Changed]
+            });
+            if notices.into_iter().any(|notice| events.blocking_send(Event::Kernel(notice)).is_err()) {
+                return;
+            }
+        }
+    })?;
+    Ok(())
+}
+
+async fn tick(events: mpsc::Sender<Event>) {
+    while events.send(Event::Tick).await.is_ok() {
+        tokio::time::sleep(TICK).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_api_servers_endpoint_is_read_from_its_url() {
+        assert_eq!(literal_address("https://192.0.2.1:6443/"), "192.0.2.1:6443".parse().ok());
+        assert_eq!(literal_address("https://[fd00::2]"), "[fd00::2]:443".parse().ok());
+        assert_eq!(literal_address("https://api.example:6443/"), None);
+    }
+}

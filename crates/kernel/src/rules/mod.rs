@@ -1,0 +1,271 @@
+//! podwire's nftables tables: one `podwire` per family, and the agent's `podwire-agent` beside it.
+
+mod frontends;
+mod presence;
+mod skeleton;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use ipnet::IpNet;
+use podwire_model::host::Attachment;
+use podwire_model::report::Handling;
+use podwire_model::tables::{ClusterIpOwner, Edit, Frontend, FrontendKey, Tables};
+use podwire_model::{Family, Name};
+
+use self::frontends::Shared;
+use crate::Result;
+use crate::nft::{Contents, Nft, TABLE_OWNER, TABLE_PERSIST, Table, Transaction, Tuple, Value};
+
+/// The bits of the conntrack mark that are podwire's. No packet mark is read or written.
+pub(crate) const MASQUERADE_MARK: u32 = 0x8000_0000;
+pub(crate) const EPOCH_MASK: u32 = 0x7f00_0000;
+
+const MAIN: &str = "podwire";
+const PRESENCE: &str = "podwire-agent";
+/// Whatever an older table holds, the difference from it is written; the version is for its readers.
+const COMMENT: &str = "podwire, format 1";
+
+pub(crate) fn epoch_stamp(epoch: u8) -> u32 {
+    u32::from(epoch) << EPOCH_MASK.trailing_zeros() & EPOCH_MASK
+}
+
+/// All that the skeleton is made from. Lists hold both families.
+#[derive(Debug, Default, Clone, PartialEq, Eq)]
+pub struct Layout {
+    /// The families that get a table.
+    pub families: Vec<Family>,
+    pub tunnel_address: Option<IpAddr>,
+    pub local_ranges: Vec<IpNet>,
+    pub peer_ranges: Vec<IpNet>,
+    /// Who may send tunnel packets.
+    pub peer_addresses: Vec<IpAddr>,
+    pub no_masquerade: Vec<IpNet>,
+    pub service_ranges: Vec<IpNet>,
+    pub node_port_ranges: Vec<IpNet>,
+    pub localhost_node_ports: bool,
+    /// From 1 to 127. Connections are stamped with it, and the fast path carries no others.
+    pub epoch: u8,
+}
+
+/// What changed since the last call that succeeded.
+#[derive(Debug, Default, Clone, Copy)]
+pub struct Edits<'a> {
+    /// With the same families as before.
+    pub layout: Option<&'a Layout>,
+    pub frontends: &'a [Edit<FrontendKey, Arc<Frontend>>],
+    pub cluster_ips: &'a [Edit<IpAddr, ClusterIpOwner>],
+    pub pods_gone: &'a [Attachment],
+    pub pods_new: &'a [Attachment],
+}
+
+/// After any error, the next call must be [`Rules::sync`].
+pub struct Rules {
+    nft: Nft,
+    flags: u32,
+    layout: Layout,
+    /// How many frontends use each shared chain and set.
+    users: HashMap<(Family, Name), usize>,
+    presence: Vec<(Family, Contents)>,
+    /// What the generation is if nobody else has changed anything since the last sync.
+    generation: u32,
+}
+
+impl Rules {
+    /// Changes nothing yet.
+    pub fn open() -> Result<Rules> {
+        let mut rules = Rules::open_unprotected()?;
+        let probe = Table { family: Family::V4, name: "podwire-probe" };
+        let mut transaction = Transaction::new();
+        transaction.add_table(probe, TABLE_OWNER | TABLE_PERSIST, COMMENT);
+        transaction.delete_table(probe);
+        match rules.commit(transaction) {
+            Ok(_) => rules.flags = TABLE_OWNER | TABLE_PERSIST,
+            Err(error) if error.is(libc::EOPNOTSUPP) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(rules)
+    }
+
+    /// As on a kernel before 6.9, where any program can change the tables.
+    pub fn open_unprotected() -> Result<Rules> {
+        let (nft, layout) = (Nft::open()?, Layout::default());
+        Ok(Rules { nft, flags: 0, layout, users: HashMap::default(), presence: Vec::new(), generation: 0 })
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// Whether another program may have changed the tables since the last sync. Cheap.
+    pub fn may_have_drifted(&mut self) -> Result<bool> {
+        Ok(self.flags & TABLE_OWNER == 0 && self.nft.generation()? != self.generation)
+    }
+
+    /// Reads the kernel and writes whatever differs, in one transaction. Says whether anything did.
+    pub fn sync(&mut self, layout: &Layout, tables: &Tables, pods: &[Attachment]) -> Result<bool> {
+        self.generation = self.nft.generation()?;
+        self.layout = layout.clone();
+        self.users.clear();
+        let wanted: Vec<_> =
+            layout.families.iter().map(|&family| (family, self.whole(family, tables, pods))).collect();
+        // Only a table that someone has put odd things into needs to be made anew.
+        self.write_whole(&wanted, false).or_else(|error| self.write_whole(&wanted, true).map_err(|_| error))
+    }
+
+    fn whole(&mut self, family: Family, tables: &Tables, pods: &[Attachment]) -> Contents {
+        let mut contents = skeleton::skeleton(family, &self.layout);
+        for (&key, frontend) in tables.frontends.iter().filter(|(key, _)| key.family() == family) {
+            self.count(key, frontend, &mut contents, Use::Begins);
+        }
+        for (&address, &owner) in &tables.cluster_ips {
+            add_cluster_ip(&mut contents, family, address, Some(owner));
+        }
+        pods.iter().for_each(|pod| skeleton::add_pod(&mut contents, family, pod));
+        contents
+    }
+
+    fn write_whole(&mut self, wanted: &[(Family, Contents)], anew: bool) -> Result<bool> {
+        let mut transaction = Transaction::new();
+        for family in Family::BOTH {
+            let table = Table { family, name: MAIN };
+            let wanted = wanted.iter().find(|(other, _)| *other == family).map(|(_, contents)| contents);
+            let flags = self.nft.table_flags(table)?;
+            let mut actual = None;
+            if let Some(wanted) = wanted
+                && flags.is_some_and(|flags| !anew && (flags ^ self.flags) & !TABLE_OWNER == 0)
+            {
+                actual = Some(self.nft.contents(table)?).filter(|actual| actual.convertible_to(wanted));
+            }
+            if flags.is_some() && actual.is_none() {
+                transaction.delete_table(table);
+            }
+            if let Some(wanted) = wanted {
+                if actual.is_none() || flags != Some(self.flags) {
+                    transaction.add_table(table, self.flags, COMMENT);
+                }
+                transaction.change(table, &actual.unwrap_or_default(), wanted);
+            }
+        }
+        self.commit(transaction)
+    }
+
+    /// Writes the edits without reading the kernel, in one transaction.
+    pub fn edit(&mut self, edits: Edits) -> Result<()> {
+        let mut transaction = Transaction::new();
+        for family in self.layout.families.clone() {
+            let (mut before, mut after) = match edits.layout {
+                Some(layout) => {
+                    (skeleton::skeleton(family, &self.layout), skeleton::skeleton(family, layout))
+                }
+                None => Default::default(),
+            };
+            let frontends = || edits.frontends.iter().filter(|edit| edit.key.family() == family);
+            // New uses are counted first, so that what is needed before and after is never touched.
+            for (key, frontend) in frontends().filter_map(|edit| Some((edit.key, edit.after.as_ref()?))) {
+                self.count(key, frontend, &mut after, Use::Begins);
+            }
+            for (key, frontend) in frontends().filter_map(|edit| Some((edit.key, edit.before.as_ref()?))) {
+                self.count(key, frontend, &mut before, Use::Ends);
+            }
+            for edit in edits.cluster_ips {
+                add_cluster_ip(&mut before, family, edit.key, edit.before);
+                add_cluster_ip(&mut after, family, edit.key, edit.after);
+            }
+            edits.pods_gone.iter().for_each(|pod| skeleton::add_pod(&mut before, family, pod));
+            edits.pods_new.iter().for_each(|pod| skeleton::add_pod(&mut after, family, pod));
+            transaction.change(Table { family, name: MAIN }, &before, &after);
+        }
+        if let Some(layout) = edits.layout {
+            self.layout = layout.clone();
+        }
+        self.commit(transaction).map(drop)
+    }
+
+    /// Adds the frontend to `contents`, with each shared object of which it is the first or the last user.
+    fn count(&mut self, key: FrontendKey, frontend: &Frontend, contents: &mut Contents, change: Use) {
+        let (mut chains, mut sets) = (Vec::new(), Vec::new());
+        frontends::expand(key, frontend, contents, &mut |shared| {
+            let (Shared::Chain(name, _) | Shared::Set(name, _)) = &shared;
+            let id = (key.family(), name.clone());
+            let before = self.users.remove(&id).unwrap_or(0);
+            let after = if change == Use::Begins { before + 1 } else { before.saturating_sub(1) };
+            if after > 0 {
+                self.users.insert(id, after);
+            }
+            match shared {
+                _ if before > 0 && after > 0 => {}
+                Shared::Chain(name, build) => chains.push((name, build())),
+                Shared::Set(name, set) => sets.push((name, set)),
+            }
+        });
+        contents.chains.extend(chains);
+        contents.sets.extend(sets);
+    }
+
+    /// Keeps queries to these addresses on this node, for as long as this value lives or until `draining`.
+    pub fn answer_dns_here(&mut self, addresses: &[IpAddr], draining: bool) -> Result<()> {
+        let wanted: Vec<_> = self
+            .layout
+            .families
+            .iter()
+            .map(|&family| (family, presence::contents(family, addresses, draining)))
+            .collect();
+        let mut transaction = Transaction::new();
+        for family in Family::BOTH {
+            let table = Table { family, name: PRESENCE };
+            match [&self.presence, &wanted].map(|tables| tables.iter().find(|(other, _)| *other == family)) {
+                [Some((_, before)), Some((_, after))] => transaction.change(table, before, after),
+                [None, Some((_, after))] => {
+                    transaction.add_table(table, TABLE_OWNER, "goes when the podwire agent does");
+                    transaction.change(table, &Contents::default(), after);
+                }
+                [Some(_), None] => transaction.delete_table(table),
+                [None, None] => {}
+            }
+        }
+        self.commit(transaction)?;
+        self.presence = wanted;
+        Ok(())
+    }
+
+    /// What the kernel would do with a new connection to this frontend.
+    pub fn read_back(&mut self, key: FrontendKey) -> Result<Handling> {
+        frontends::read_back(&mut self.nft, Table { family: key.family(), name: MAIN }, key)
+    }
+
+    /// Where kube-proxy, in nftables mode or through iptables-nft, has left its Service rules.
+    pub fn kube_proxy_leftovers(&mut self) -> Result<Vec<String>> {
+        let mut found = Vec::new();
+        for (family, keyword) in [(Family::V4, "ip"), (Family::V6, "ip6")] {
+            for (name, chain) in [("kube-proxy", "services"), ("nat", "KUBE-SERVICES")] {
+                if self.nft.has_chain(Table { family, name }, chain)? {
+                    found.push(format!("chain {chain} in table {keyword} {name}"));
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    fn commit(&mut self, transaction: Transaction) -> Result<bool> {
+        let changed = self.nft.commit(transaction)?;
+        self.generation = self.generation.wrapping_add(changed.into());
+        Ok(changed)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Use {
+    Begins,
+    Ends,
+}
+
+fn add_cluster_ip(contents: &mut Contents, family: Family, address: IpAddr, owner: Option<ClusterIpOwner>) {
+    let set = match owner.filter(|_| Family::of(address) == family) {
+        Some(ClusterIpOwner::Podwire) => skeleton::CLUSTER_IPS,
+        Some(ClusterIpOwner::OtherProxy) => skeleton::OTHER_CLUSTER_IPS,
+        None => return,
+    };
+    contents.insert(set, Tuple::default().address(address), Value::None);
+}

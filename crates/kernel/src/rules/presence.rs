@@ -1,0 +1,49 @@
+//! A table that the kernel removes when the agent ends, however it ends.
+//!
+//! While it is there, DNS queries stay on this node. Without it the main table's frontend for the DNS
+//! address sends them to other nodes' agents. Its NAT chains also keep translation registered when
+//! another program flushes the main table, which saves the open connections.
+
+use std::net::{IpAddr, SocketAddr};
+
+use podwire_model::{Family, Protocol};
+
+use super::skeleton::TRANSLATION;
+use crate::nft::Field::*;
+use crate::nft::{Chain, Contents, Point, RAW, Rule};
+
+const PORT: u16 = 53;
+const CT_NEW: u32 = 1 << 3;
+
+/// A server that is `draining` gets no more queries, and still sends answers.
+pub(super) fn contents(family: Family, dns_addresses: &[IpAddr], draining: bool) -> Contents {
+    let rule = || Rule::new(family);
+    let served = || dns_addresses.iter().copied().filter(|&address| Family::of(address) == family);
+    let addresses = || served().filter(|_| !draining);
+    // Untracked, no query can lose a race for a conntrack entry or stay tied to an agent that is gone.
+    let queries = || {
+        addresses().map(|address| rule().equals(Daddr, address).port(Protocol::Udp, Dport, PORT).notrack())
+    };
+    let answers =
+        served().map(|address| rule().equals(Saddr, address).port(Protocol::Udp, Sport, PORT).notrack());
+    let connections = || {
+        addresses().map(|address| {
+            let rule = rule()
+                .equals(Daddr, address)
+                .port(Protocol::Tcp, Dport, PORT)
+                .dnat(SocketAddr::new(address, PORT));
+            rule.comment("changes nothing, and no later chain may")
+        })
+    };
+    let tracking = rule().has_bits(CtState, CT_NEW).accept().comment("keeps conntrack on");
+    let chains = [
+        ("raw_prerouting", Chain::filter(Point::Prerouting, RAW + 1, queries())),
+        ("raw_output", Chain::filter(Point::Output, RAW + 1, queries().chain(answers))),
+        ("nat_prerouting", Chain::nat(Point::Prerouting, TRANSLATION - 10, connections())),
+        ("nat_output", Chain::nat(Point::Output, TRANSLATION - 10, connections().chain([tracking]))),
+    ];
+    Contents {
+        chains: chains.into_iter().map(|(name, chain)| (name.into(), chain)).collect(),
+        ..Contents::default()
+    }
+}

@@ -1,0 +1,229 @@
+//! The fixed rules of one family, and the sets that describe nodes and pods.
+//!
+//! `tests/snapshots/` has the result as `nft` prints it, which is the easier way to read it.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use podwire_model::host::{Attachment, POD_LINK_GROUP, TUNNEL_PORT, TUNNEL_VNI};
+use podwire_model::{Family, Protocol};
+
+use super::frontends::Lane;
+use super::{EPOCH_MASK, Layout, MASQUERADE_MARK, epoch_stamp};
+use crate::nft::Field::*;
+use crate::nft::{Chain, Contents, DSTNAT, FILTER, Point, RAW, Rule, SRCNAT, Set, Tuple, Type, Value};
+
+pub(super) const LOCAL_RANGES: &str = "local_ranges";
+const POD_RANGES: &str = "pod_ranges";
+const NO_MASQUERADE: &str = "no_masquerade";
+const SERVICE_RANGES: &str = "service_ranges";
+const NODE_PORT_RANGES: &str = "node_port_ranges";
+const NODES: &str = "nodes";
+const PODS: &str = "pods";
+const HAIRPINS: &str = "hairpins";
+pub(super) const CLUSTER_IPS: &str = "cluster_ips";
+pub(super) const OTHER_CLUSTER_IPS: &str = "other_cluster_ips";
+pub(super) const RESTRICTED: &str = "restricted";
+pub(super) const ADMITTED: &str = "admitted";
+pub(super) const REFUSE: &str = "refuse";
+
+const LOOPBACK_INDEX: u32 = 1;
+const CT_INVALID: u32 = 1;
+const CT_DNAT: u32 = 1 << 5;
+/// Ahead of kube-proxy, whose rules stay behind when it is removed.
+pub(super) const TRANSLATION: i32 = DSTNAT - 10;
+
+pub(super) fn skeleton(family: Family, layout: &Layout) -> Contents {
+    let skeleton = Skeleton { family, layout };
+    let mut contents = Contents::default();
+    skeleton.add_sets(&mut contents);
+    let chains = skeleton.guards().into_iter().chain(skeleton.services()).chain(skeleton.masquerade());
+    contents.chains.extend(chains.map(|(name, chain)| (name.into(), chain)));
+    contents
+}
+
+pub(super) fn add_pod(contents: &mut Contents, family: Family, pod: &Attachment) {
+    if let Some(address) = family.first(&pod.addresses) {
+        contents.insert(PODS, Tuple::default().number(pod.link_index).address(address), Value::None);
+        contents.insert(HAIRPINS, Tuple::default().address(address).address(address), Value::None);
+    }
+}
+
+struct Skeleton<'a> {
+    family: Family,
+    layout: &'a Layout,
+}
+
+impl Skeleton<'_> {
+    fn add_sets(&self, contents: &mut Contents) {
+        let (family, layout) = (self.family, self.layout);
+        let address = Type::Address(family);
+        let pod_ranges = [&layout.local_ranges[..], &layout.peer_ranges].concat();
+        for (name, ranges) in [
+            (LOCAL_RANGES, &layout.local_ranges),
+            (POD_RANGES, &pod_ranges),
+            (NO_MASQUERADE, &[&pod_ranges[..], &layout.no_masquerade].concat()),
+            (SERVICE_RANGES, &layout.service_ranges),
+            (NODE_PORT_RANGES, &layout.node_port_ranges),
+        ] {
+            contents.sets.insert(name.into(), Set::ranges(family));
+            contents.insert_ranges(
+                name,
+                ranges.iter().copied().filter(|&range| Family::of_range(range) == family),
+            );
+        }
+        let sets = [
+            (NODES, Set::of(&[address])),
+            (PODS, Set::of(&[Type::Interface, address])),
+            (HAIRPINS, Set::of(&[address, address])),
+            (CLUSTER_IPS, Set::of(&[address])),
+            (OTHER_CLUSTER_IPS, Set::of(&[address])),
+            (RESTRICTED, Set::of(&[address, Type::Protocol, Type::Port])),
+            (ADMITTED, Set::tuple_ranges(&[address, Type::Protocol, Type::Port, address])),
+        ];
+        let maps = Lane::ALL.into_iter().flat_map(|lane| lane.maps(family));
+        contents.sets.extend(sets.into_iter().chain(maps).map(|(name, set)| (name.into(), set)));
+        for &node in layout.peer_addresses.iter().filter(|&&node| Family::of(node) == family) {
+            contents.insert(NODES, Tuple::default().address(node), Value::None);
+        }
+    }
+
+    /// The chains that see every packet.
+    fn guards(&self) -> Vec<(&'static str, Chain)> {
+        let rule = || Rule::new(self.family);
+        let tunnel = || rule().port(Protocol::Udp, Dport, TUNNEL_PORT).is(Vni, TUNNEL_VNI);
+        let stamp = epoch_stamp(self.layout.epoch);
+        let mut chains = vec![("stamp", Chain::regular([rule().set_ct_mark(EPOCH_MASK, stamp)]))];
+
+        let mut prerouting = vec![
+            (rule().is(IifGroup, POD_LINK_GROUP).not_in_set(&[Iif, Saddr], PODS).counter().drop())
+                .comment("a pod sends from its own address"),
+        ];
+        if self.family == Family::V4 {
+            let from_wire = rule().within(Daddr, self.loopback()).differs(Iif, LOOPBACK_INDEX);
+            prerouting.push(from_wire.counter().drop().comment("route_localnet must not open localhost"));
+        }
+        let mut forward = vec![
+            rule().bits_are(CtMark, EPOCH_MASK, stamp).accept().comment("judged in this epoch"),
+            (rule()
+                .has_bits(CtState, CT_INVALID)
+                .is(IifGroup, POD_LINK_GROUP)
+                .not_in_set(&[Daddr], NO_MASQUERADE))
+            .counter()
+            .drop()
+            .comment("would leave unmasqueraded"),
+            rule().is(IifGroup, POD_LINK_GROUP).goto("stamp"),
+            rule().is(OifGroup, POD_LINK_GROUP).goto("stamp"),
+            rule()
+                .has_bits(CtMark, MASQUERADE_MARK)
+                .goto("stamp")
+                .comment("on its way to another node's backend"),
+        ];
+        if let Some(address) =
+            self.layout.tunnel_address.filter(|&address| Family::of(address) == self.family)
+        {
+            prerouting.push(tunnel().equals(Daddr, address).notrack());
+            let forged = tunnel().not_in_set(&[Daddr], POD_RANGES).counter().drop();
+            forward.insert(0, forged.comment("masqueraded, it would pass for this node's own tunnel packet"));
+            let stranger = tunnel()
+                .not_in_set(&[Saddr], NODES)
+                .counter()
+                .drop()
+                .comment("only nodes may use the tunnel");
+            let own = tunnel().equals(Saddr, address).notrack().comment("outer packets are never translated");
+            chains.push(("filter_input", Chain::filter(Point::Input, FILTER, [stranger])));
+            chains.push(("raw_output", Chain::filter(Point::Output, RAW, [own])));
+        }
+        chains.push(("raw_prerouting", Chain::filter(Point::Prerouting, RAW, prerouting)));
+        chains.push(("filter_forward", Chain::filter(Point::Forward, FILTER, forward)));
+        chains
+    }
+
+    fn services(&self) -> Vec<(&'static str, Chain)> {
+        let rule = || Rule::new(self.family);
+        let by_lane = |rule: Rule, lane: Lane| rule.vmap(lane.fields(), lane.frontends());
+        let to_node_port = |rule: Rule| {
+            let rule = rule.is(DaddrType, libc::RTN_LOCAL.into());
+            if self.layout.localhost_node_ports && self.family == Family::V4 {
+                rule
+            } else {
+                rule.not_within(Daddr, self.loopback())
+            }
+            .in_set(&[Daddr], NODE_PORT_RANGES)
+        };
+        let source_ranges = || {
+            (rule()
+                .in_set(&[Daddr, L4proto, Dport], RESTRICTED)
+                .not_in_set(&[Daddr, L4proto, Dport, Saddr], ADMITTED))
+            .counter()
+            .drop()
+            .comment("loadBalancerSourceRanges")
+        };
+        let prerouting = [
+            rule().in_set(&[Daddr], LOCAL_RANGES).accept().comment("straight to a pod"),
+            source_ranges(),
+            rule().not_in_set(&[Saddr], LOCAL_RANGES).jump("from_outside"),
+            rule().goto("services"),
+        ];
+        let from_outside = [
+            by_lane(rule(), Lane::OUTSIDE).comment("externalTrafficPolicy: Local"),
+            by_lane(to_node_port(rule()), Lane::OUTSIDE_NODE_PORT),
+        ];
+        let services = [
+            by_lane(rule(), Lane::ADDRESS),
+            rule().in_set(&[Daddr], CLUSTER_IPS).goto(REFUSE).comment("no such port"),
+            (rule()
+                .in_set(&[Daddr], SERVICE_RANGES)
+                .not_in_set(&[Daddr], OTHER_CLUSTER_IPS)
+                .counter()
+                .drop())
+            .comment("no such Service"),
+            by_lane(to_node_port(rule()), Lane::NODE_PORT),
+        ];
+        // A reset, because the kernel rations ICMP errors and a client would wait for its turn.
+        let refuse =
+            [rule().protocol(Protocol::Tcp).counter().reject_with_reset(), rule().counter().reject()];
+        vec![
+            ("nat_prerouting", Chain::nat(Point::Prerouting, TRANSLATION, prerouting)),
+            (
+                "nat_output",
+                Chain::nat(Point::Output, TRANSLATION, [source_ranges(), rule().goto("services")]),
+            ),
+            ("from_outside", Chain::regular(from_outside)),
+            ("services", Chain::regular(services)),
+            (REFUSE, Chain::regular(refuse)),
+        ]
+    }
+
+    fn masquerade(&self) -> Vec<(&'static str, Chain)> {
+        let rule = || Rule::new(self.family);
+        let postrouting = [
+            rule().has_bits(CtMark, MASQUERADE_MARK).goto("hide_source"),
+            (rule().has_bits(CtStatus, CT_DNAT).in_set(&[Saddr, Daddr], HAIRPINS).goto("hide_source"))
+                .comment("a pod reaches itself through a Service"),
+            (rule()
+                .not_in_set(&[Daddr], NO_MASQUERADE)
+                .in_set(&[Saddr], LOCAL_RANGES)
+                .differs(Oif, LOOPBACK_INDEX))
+            .masquerade()
+            .comment("leaves the pod network"),
+        ];
+        let own_range =
+            self.layout.local_ranges.iter().find(|&&range| Family::of_range(range) == self.family);
+        let as_gateway = own_range.map(|&range| {
+            let rule = rule().in_set(&[Daddr], POD_RANGES).snat(podwire_model::addr::gateway(range));
+            rule.comment("so that the reply comes back by the same way")
+        });
+        vec![
+            ("nat_postrouting", Chain::nat(Point::Postrouting, SRCNAT - 10, postrouting)),
+            ("hide_source", Chain::regular(as_gateway.into_iter().chain([rule().masquerade()]))),
+        ]
+    }
+
+    fn loopback(&self) -> IpNet {
+        match self.family {
+            Family::V4 => IpNet::new_assert(IpAddr::from([127, 0, 0, 0]), 8),
+            Family::V6 => IpAddr::from(std::net::Ipv6Addr::LOCALHOST).into(),
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The agent's socket, for the CNI plugin and the command line.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use podwire_model::control::{MAX_REQUEST_BYTES, Reply, SOCKET_FILE};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::Event;
+
+pub(crate) fn serve(run_dir: &Path, events: mpsc::Sender<Event>) -> Result<()> {
+    let path = run_dir.join(SOCKET_FILE);
+    // The last agent's; the lock says that it is gone.
+    let _ = fs::remove_file(&path);
+    let listener = UnixListener::bind(&path)
+        .and_then(|listener| fs::set_permissions(&path, Permissions::from_mode(0o600)).map(|()| listener))
+        .with_context(|| format!("cannot listen on {}", path.display()))?;
+    tokio::spawn(async move {
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => drop(tokio::spawn(converse(stream, events.clone()))),
+                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+            }
+        }
+    });
+    Ok(())
+}
+
+async fn converse(stream: UnixStream, events: mpsc::Sender<Event>) -> io::Result<()> {
+    // The file's mode says the same, but only from a moment after it is made.
+    if stream.peer_cred()?.uid() != 0 {
+        return Ok(());
+    }
+    let mut stream = BufReader::new(stream);
+    loop {
+        let mut line = Vec::new();
+        if (&mut stream).take(MAX_REQUEST_BYTES as u64).read_until(b'\n', &mut line).await? == 0 {
+            return Ok(());
+        }
+        let too_long = line.len() == MAX_REQUEST_BYTES;
+        let reply = match serde_json::from_slice(&line) {
+            _ if too_long => {
+                Reply::Failed(format!("a request must be shorter than {MAX_REQUEST_BYTES} bytes"))
+            }
+            Err(error) => Reply::Failed(format!(
+                "agent {} does not know this request: {error}",
+                env!("CARGO_PKG_VERSION")
+            )),
+            Ok(request) => {
+                let (sender, reply) = oneshot::channel();
+                let _ = events.send(Event::Request(request, sender)).await;
+                reply.await.unwrap_or_else(|_| Reply::NotReady("the agent is stopping".into()))
+            }
+        };
+        let mut text = serde_json::to_vec(&reply)?;
+        text.push(b'\n');
+        stream.write_all(&text).await?;
+        if too_long {
+            return Ok(());
+        }
+    }
+}

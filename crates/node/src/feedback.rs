@@ -1,0 +1,57 @@
+//! The little that the agent writes to the API: its Node's condition and MTU, and Events.
+
+use std::time::Duration;
+
+use podwire_model::{Name, Problem};
+use podwire_source::api::Api;
+use tokio::sync::{mpsc, watch};
+
+const RETRY: Duration = Duration::from_secs(5);
+/// Past this many waiting Events, problems show only in the log and in `podwire status`.
+const WAITING_EVENTS: usize = 1000;
+
+pub(crate) struct Feedback {
+    announcement: watch::Sender<Option<u32>>,
+    problems: mpsc::Sender<Problem>,
+}
+
+impl Feedback {
+    pub fn start(api: Api, node: Name) -> Feedback {
+        let (announcement, wanted) = watch::channel(None);
+        let (problems, waiting) = mpsc::channel(WAITING_EVENTS);
+        tokio::spawn(announce(api.clone(), node.clone(), wanted));
+        tokio::spawn(report(api, node, waiting));
+        Feedback { announcement, problems }
+    }
+
+    /// Keeps saying that the network is up, with this MTU, until told `None` because the Node shows it.
+    pub fn announce(&self, mtu: Option<u32>) {
+        self.announcement.send_if_modified(|current| std::mem::replace(current, mtu) != mtu);
+    }
+
+    pub fn report(&self, problem: Problem) {
+        let _ = self.problems.try_send(problem);
+    }
+}
+
+async fn announce(api: Api, node: Name, mut wanted: watch::Receiver<Option<u32>>) {
+    loop {
+        let mtu = *wanted.borrow_and_update();
+        if let Some(mtu) = mtu
+            && let Err(error) = api.announce_node(&node, mtu).await
+        {
+            tracing::warn!("{error}");
+        }
+        if let Ok(Err(_)) = tokio::time::timeout(RETRY, wanted.changed()).await {
+            return;
+        }
+    }
+}
+
+async fn report(api: Api, node: Name, mut waiting: mpsc::Receiver<Problem>) {
+    while let Some(problem) = waiting.recv().await {
+        if let Err(error) = api.report(&problem, &node).await {
+            tracing::warn!("{error}");
+        }
+    }
+}

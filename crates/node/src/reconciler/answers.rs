@@ -1,0 +1,123 @@
+//! Answers the requests that come over the agent's socket.
+
+use std::collections::BTreeMap;
+
+use podwire_model::control::{Reply, Request};
+use podwire_model::host::{PeerRoute, TUNNEL_DEVICE};
+use podwire_model::report::{FrontendReport, Handling, PodReport, RouteReport, ServiceReport, Status};
+use podwire_model::{Kind, ObjectName, ObjectRef};
+
+use super::Reconciler;
+
+/// A cluster full of bad objects must not make `status` unusable. The metrics count them all.
+const MOST_PROBLEMS: usize = 1000;
+
+impl Reconciler {
+    pub(super) fn answer(&mut self, request: Request) -> Reply {
+        match request {
+            Request::Status => Reply::Status(Box::new(self.status())),
+            _ if !self.source.synced => Reply::NotReady(self.obstacles().join("; ")),
+            Request::PodNetwork => self.pod_network(),
+            Request::Admit(pod) => self.admit_pod(pod),
+            Request::Routes => Reply::Routes(self.routes()),
+            Request::Pods => Reply::Pods(self.pod_reports()),
+            Request::Services(namespace) => Reply::Services(
+                self.services(|name| namespace.as_ref().is_none_or(|namespace| name.namespace == *namespace)),
+            ),
+            Request::Service(name) => {
+                self.service(&name).map_or_else(|error| Reply::Failed(error.to_string()), Reply::Services)
+            }
+            Request::Names => match &self.around.dns {
+                Some(dns) => Reply::Names(dns.records()),
+                None => Reply::Failed("this agent serves no DNS, because dns.enabled is false".into()),
+            },
+        }
+    }
+
+    fn status(&self) -> Status {
+        let (tables, fabric) = (self.compiler.tables(), self.fabric.as_ref());
+        let mut faults = self.obstacles();
+        let ready = faults.is_empty();
+        faults.extend(self.faults.others().cloned());
+        faults.extend(self.around.dns.iter().flat_map(|dns| dns.faults()));
+        Status {
+            node: self.around.options.node.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            uptime_seconds: self.started.elapsed().as_secs(),
+            ready,
+            faults,
+            source: self.source.clone(),
+            routing: self.settings.routing,
+            uplink: fabric.map(|fabric| fabric.uplink.clone()),
+            pod_mtu: fabric.map(|fabric| fabric.pod_mtu),
+            pod_ranges: fabric.map(|fabric| fabric.pod_ranges.clone()).unwrap_or_default(),
+            pods: self.pods.len(),
+            peers: tables.network.peers.len(),
+            services: self.settings.services.enabled.then(|| self.compiler.services().len()),
+            dns_addresses: tables.network.dns_addresses.clone(),
+            fast_path: self.acceleration.status(),
+            repairs: self.around.metrics.repairs.get(),
+            problems: tables.problems.values().flatten().take(MOST_PROBLEMS).cloned().collect(),
+        }
+    }
+
+    fn routes(&self) -> Vec<RouteReport> {
+        let Some(fabric) = &self.fabric else { return Vec::new() };
+        let device =
+            |route: &PeerRoute| if route.tunnel { TUNNEL_DEVICE.into() } else { fabric.uplink.name.clone() };
+        fabric
+            .routes
+            .iter()
+            .map(|route| RouteReport { route: route.clone(), device: device(route) })
+            .collect()
+    }
+
+    fn pod_reports(&self) -> Vec<PodReport> {
+        let mut pods = self.pods.clone();
+        pods.sort_by(|a, b| (&a.pod, &a.link).cmp(&(&b.pod, &b.link)));
+        let fast = |pod: &_| self.acceleration.path().is_some_and(|path| path.carries(pod));
+        pods.into_iter().map(|attachment| PodReport { fast_path: fast(&attachment), attachment }).collect()
+    }
+
+    fn services(&self, wanted: impl Fn(&ObjectName) -> bool) -> Vec<ServiceReport> {
+        let tables = self.compiler.tables();
+        // A Service that was refused whole is known only by its problems.
+        let refused =
+            tables.problems.keys().filter(|object| object.kind == Kind::Service).map(|object| &object.name);
+        let mut frontends: BTreeMap<_, Vec<_>> = self
+            .compiler
+            .services()
+            .chain(refused)
+            .filter(|name| wanted(name))
+            .map(|name| (name, Vec::new()))
+            .collect();
+        for (&key, frontend) in tables.frontends.iter().filter(|(_, frontend)| wanted(&frontend.service)) {
+            frontends.entry(&frontend.service).or_default().push(FrontendReport {
+                key,
+                kind: frontend.kind,
+                port_name: frontend.port_name.clone(),
+                affinity_seconds: frontend.affinity,
+                wanted: Handling {
+                    action: Some(frontend.action.clone()),
+                    outside: frontend.outside.clone(),
+                    sources: frontend.sources.clone(),
+                },
+                kernel: None,
+            });
+        }
+        let report = |(name, mut frontends): (&ObjectName, Vec<FrontendReport>)| {
+            frontends.sort_by_key(|frontend| (frontend.kind, frontend.key));
+            let problems = tables.problems.get(&ObjectRef { kind: Kind::Service, name: name.clone() });
+            ServiceReport { name: name.clone(), frontends, problems: problems.cloned().unwrap_or_default() }
+        };
+        frontends.into_iter().map(report).collect()
+    }
+
+    fn service(&mut self, name: &ObjectName) -> podwire_kernel::Result<Vec<ServiceReport>> {
+        let mut reports = self.services(|other| other == name);
+        for frontend in reports.iter_mut().flat_map(|report| &mut report.frontends) {
+            frontend.kernel = Some(self.rules.read_back(frontend.key)?);
+        }
+        Ok(reports)
+    }
+}

@@ -1,0 +1,122 @@
+//! Links and routes, and the files by which the runtime finds the plugin.
+
+use std::net::IpAddr;
+
+use podwire_cni::install;
+use podwire_kernel::fabric;
+use podwire_model::host::TUNNEL_DEVICE;
+use podwire_model::{Printable, addr};
+
+use super::Reconciler;
+use super::faults::Part;
+
+impl Reconciler {
+    /// Works out the wanted fabric, and says whether it differs. When that cannot be done, the last
+    /// one stays, so running pods keep their network.
+    pub(super) fn plan_fabric(&mut self) -> bool {
+        self.faults.set(Part::Node, self.node_fault());
+        let network = &self.compiler.tables().network;
+        let Some(local) = network.local.as_ref().filter(|local| !local.addresses.is_empty()) else {
+            return false;
+        };
+        let Some(uplink) =
+            self.faults.check(Part::Uplink, fabric::find_uplink(&mut self.rtnl, &local.addresses))
+        else {
+            return false;
+        };
+        let (fabric, unreachable) = podwire_compile::fabric(network, uplink, &self.settings);
+        self.faults.set(Part::Peers, unreachable);
+        self.fabric.replace(fabric) != self.fabric
+    }
+
+    fn node_fault(&self) -> Option<String> {
+        let node = Printable(&self.around.options.node);
+        Some(match &self.compiler.tables().network.local {
+            None => format!(
+                "the cluster has no Node {node}; pass --node the name under which the kubelet registers"
+            ),
+            Some(local) if local.addresses.is_empty() => {
+                format!("Node {node} has no address; give its kubelet --node-ip")
+            }
+            Some(local) if local.contested => {
+                let problems = self.compiler.tables().problems.values().flatten();
+                let mut own = problems.filter(|problem| {
+                    problem.reason == "PodRangeOverlap" && problem.object.name.name == local.name
+                });
+                own.next()?.to_string()
+            }
+            Some(local) if local.pod_ranges.is_empty() => format!(
+                "Node {node} has no podCIDR; run kube-controller-manager with --allocate-node-cidrs and --cluster-cidr"
+            ),
+            Some(_) => return None,
+        })
+    }
+
+    pub(super) fn write_fabric(&mut self, replanned: bool) {
+        let Some(fabric) = &self.fabric else { return };
+        let outcome = fabric::apply(&mut self.rtnl, &self.sysctls, fabric, &self.pods);
+        let gateways: Vec<IpAddr> = fabric.pod_ranges.iter().copied().map(addr::gateway).collect();
+        let held = self.gateways_in_kernel();
+        // Without its gateway no pod works; any other error concerns one route.
+        let usable = gateways.iter().all(|gateway| held.contains(gateway));
+        let (failed, fine) =
+            if usable { (Part::Routes, Part::Gateway) } else { (Part::Gateway, Part::Routes) };
+        self.faults.set(fine, None::<String>);
+        self.faults.set(failed, &outcome.errors);
+
+        let Some(first) = outcome.changes.first() else { return };
+        let summary = match outcome.changes.len() {
+            1 => first.clone(),
+            count => format!("{first}, and {} more", count - 1),
+        };
+        if replanned || !self.settled { tracing::info!("{summary}") } else { self.repaired(&summary) }
+    }
+
+    /// kube-proxy's rules stay when it goes. Ours come first, but its rejects and dead backends still bite.
+    pub(super) fn look_for_other_proxy(&mut self) {
+        let found = if self.settings.services.enabled {
+            self.rules.kube_proxy_leftovers().unwrap_or_default()
+        } else {
+            Vec::new()
+        };
+        self.faults.set(Part::OtherProxy, found.first().map(|_| {
+            format!("kube-proxy's rules are still here ({}); run kube-proxy --cleanup on this node, or reboot it", found.join(", "))
+        }));
+    }
+
+    pub(super) fn gateways_in_kernel(&mut self) -> Vec<IpAddr> {
+        let Ok(Some(tunnel)) = self.rtnl.find_link(TUNNEL_DEVICE) else { return Vec::new() };
+        self.rtnl
+            .addresses_of(tunnel.index)
+            .unwrap_or_default()
+            .iter()
+            .map(|address| address.addr())
+            .collect()
+    }
+
+    /// The configuration comes last of all, because it makes the node Ready.
+    pub(super) fn install_plugin(&mut self) {
+        if [Part::Node, Part::Uplink, Part::Gateway].into_iter().any(|part| self.faults.has(part)) {
+            return;
+        }
+        let options = &self.around.options;
+        let wrote = install::binaries(&options.cni_bin_dir).and_then(|binaries| {
+            Ok(install::configuration(&options.cni_conf_dir, &options.run_dir, &options.state_dir)?
+                || binaries)
+        });
+        if self.faults.check(Part::Plugin, wrote) == Some(true) {
+            tracing::info!(
+                "installed the CNI plugin in {} and {}",
+                options.cni_bin_dir.display(),
+                options.cni_conf_dir.display()
+            );
+        }
+        let shadow = install::shadowing_configuration(&options.cni_conf_dir).map(|path| {
+            format!(
+                "the runtime uses {} and not podwire, because it sorts first; remove it",
+                Printable(&path.to_string_lossy())
+            )
+        });
+        self.faults.set(Part::OtherPlugin, shadow);
+    }
+}

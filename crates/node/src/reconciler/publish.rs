@@ -1,0 +1,67 @@
+//! Tells probes, metrics and the Node object how the node is.
+
+use std::time::Instant;
+
+use super::Reconciler;
+
+impl Reconciler {
+    /// Why no pod can start here; empty when one can.
+    pub(super) fn obstacles(&self) -> Vec<String> {
+        let mut obstacles: Vec<String> = self.faults.obstacles().cloned().collect();
+        if !self.source.synced {
+            let why = self.source.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+            obstacles
+                .push(format!("the agent has not listed the cluster from {} yet{why}", self.source.location));
+        } else if obstacles.is_empty() && !(self.rules_known && self.settled) {
+            obstacles.push("the agent is writing its rules".into());
+        }
+        obstacles
+    }
+
+    pub(super) fn publish(&mut self) {
+        let ready = self.obstacles().is_empty();
+        let (tables, layout) = (self.compiler.tables(), self.rules.layout());
+        let mut state = self.around.health.state.lock();
+        if ready && !state.ready {
+            tracing::info!(
+                "ready: {} peers, {} pods, {} frontends",
+                tables.network.peers.len(),
+                self.pods.len(),
+                tables.frontends.len()
+            );
+        }
+        state.ready = ready;
+        state.heartbeat = Instant::now();
+        state.waiting_since = self.backlog.since;
+        state.leaving = tables.network.local.as_ref().is_some_and(|local| local.leaving);
+        state.families.clone_from(&layout.families);
+        state.node_port_ranges.clone_from(&layout.node_port_ranges);
+        drop(state);
+
+        let metrics = &self.around.metrics;
+        metrics.ready.set(ready.into());
+        metrics.source_stale.set((!self.source.synced || self.source.error.is_some()).into());
+        metrics.pods.set(self.pods.len() as i64);
+        metrics.peers.set(tables.network.peers.len() as i64);
+        metrics.frontends.set(tables.frontends.len() as i64);
+        metrics.refused_objects.set(tables.problems.len() as i64);
+
+        let Some(feedback) = &self.around.feedback else { return };
+        let mtu = self
+            .fabric
+            .as_ref()
+            .filter(|_| ready)
+            .map(|fabric| podwire_compile::link_mtu(&fabric.uplink, &self.settings));
+        let node = self.compiler.nodes().get(&self.around.options.node);
+        feedback
+            .announce(mtu.filter(|_| node.is_some_and(|node| !node.network_available || node.mtu != mtu)));
+    }
+
+    pub(super) fn publish_counters(&self) {
+        let status = self.acceleration.status();
+        self.around.metrics.fast_path_active.set(status.active.into());
+        if status.active {
+            self.around.metrics.set_fast_path_packets(status.packets);
+        }
+    }
+}

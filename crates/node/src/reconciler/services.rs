@@ -1,0 +1,207 @@
+//! Gets the Tables into nftables, and keeps them there.
+
+use std::time::{Duration, Instant};
+
+use ipnet::IpNet;
+use jiff::Timestamp;
+use podwire_kernel::rules::{Edits, Layout};
+use podwire_model::cluster::{Change, Object};
+use podwire_model::settings::NodePortAddresses;
+use podwire_model::tables::{Action, Delta, Frontend};
+use podwire_model::{Family, Kind};
+
+use super::Reconciler;
+use super::faults::Part;
+
+/// Nothing narrows what is allowed yet, so no connection ever has to be judged twice.
+pub(super) const EPOCH: u8 = 1;
+/// Reading and comparing all rules may take one part in this many of the reconciler's time.
+const SYNC_SHARE: u32 = 10;
+const RETRY: Duration = Duration::from_secs(1);
+
+/// Changes that have arrived and are not yet in the kernel.
+#[derive(Default)]
+pub(super) struct Backlog {
+    pub since: Option<Instant>,
+    pub revision: Option<u64>,
+    /// When the events behind slices' changes happened, in milliseconds since 1970.
+    triggers: Vec<i64>,
+}
+
+impl Reconciler {
+    pub(super) fn note_change(&mut self, change: &Change) {
+        let metrics = &self.around.metrics;
+        let kind = match change {
+            Change::Put(Object::Service(_)) => Kind::Service,
+            Change::Put(Object::EndpointSlice(slice)) => {
+                // What was triggered before the first list says nothing of this agent's speed.
+                self.backlog.triggers.extend(slice.triggered.filter(|_| self.rules_known));
+                Kind::EndpointSlice
+            }
+            Change::Remove(object) => object.kind,
+            _ => return,
+        };
+        let (total, pending) = match kind {
+            Kind::Service => (&metrics.service_changes, &metrics.services_pending),
+            Kind::EndpointSlice => (&metrics.endpoint_changes, &metrics.endpoints_pending),
+            _ => return,
+        };
+        total.inc();
+        pending.inc();
+        if self.backlog.since.is_none() {
+            self.backlog.since = Some(Instant::now());
+            metrics.last_queued.set(Timestamp::now().as_duration().as_secs_f64());
+        }
+    }
+
+    /// With `replan`, the layout may have changed too.
+    pub(super) fn write_rules(&mut self, delta: &Delta, replan: bool, began: Instant) {
+        let layout = (replan || !self.rules_known).then(|| self.layout()).flatten();
+        let layout = layout.filter(|layout| layout != self.rules.layout() || !self.rules_known);
+        self.rules_known &=
+            layout.as_ref().is_none_or(|layout| layout.families == self.rules.layout().families);
+        if layout.is_some() || !delta.frontends.is_empty() || !delta.cluster_ips.is_empty() {
+            let (frontends, cluster_ips) = (&delta.frontends, &delta.cluster_ips);
+            self.edit_rules(Edits { layout: layout.as_ref(), frontends, cluster_ips, ..Edits::default() });
+        }
+        if self.rules_known {
+            self.sweeper.after_edits(&delta.frontends, self.rules.layout());
+        } else if Instant::now() >= self.next_rules_sync
+            && let Some(layout) = layout.or_else(|| self.layout())
+        {
+            self.sync_rules(&layout);
+        }
+        self.count_dropping_frontends(delta);
+        if !delta.health_checks.is_empty() {
+            self.open_health_checks();
+        }
+        if self.rules_known {
+            self.clear_backlog(began);
+        }
+    }
+
+    /// When it fails, the next pass starts from what the kernel holds.
+    pub(super) fn edit_rules(&mut self, edits: Edits) {
+        if self.rules_known
+            && let Err(error) = self.rules.edit(edits)
+        {
+            tracing::warn!("{error}; comparing all rules with the kernel's");
+            self.around.metrics.sync_failures.inc();
+            self.rules_known = false;
+            self.next_rules_sync = Instant::now();
+        }
+    }
+
+    /// Whether the kernel differed.
+    fn sync_rules(&mut self, layout: &Layout) -> bool {
+        let began = Instant::now();
+        let tables = self.compiler.tables();
+        let outcome = self.faults.check(Part::Rules, self.rules.sync(layout, tables, &self.pods));
+        self.rules_known = outcome.is_some();
+        self.next_rules_sync = began + began.elapsed() * SYNC_SHARE;
+        if self.rules_known {
+            self.sweeper.after_sync(tables, layout);
+        } else {
+            self.around.metrics.sync_failures.inc();
+            self.backlog.since.get_or_insert(began);
+            self.next_rules_sync = Instant::now() + RETRY;
+        }
+        outcome == Some(true)
+    }
+
+    pub(super) fn check_rules(&mut self) {
+        let due = self.rules_known && Instant::now() >= self.next_rules_sync;
+        if due
+            && self.rules.may_have_drifted().unwrap_or(true)
+            && self.sync_rules(&self.rules.layout().clone())
+        {
+            self.repaired("the nftables rules");
+        }
+    }
+
+    fn clear_backlog(&mut self, began: Instant) {
+        let backlog = std::mem::take(&mut self.backlog);
+        self.source.revision = backlog.revision.or(self.source.revision);
+        if backlog.since.is_none() {
+            return;
+        }
+        let (metrics, now) = (&self.around.metrics, Timestamp::now());
+        metrics.sync_duration.observe(began.elapsed().as_secs_f64());
+        metrics.last_sync.set(now.as_duration().as_secs_f64());
+        metrics.services_pending.set(0);
+        metrics.endpoints_pending.set(0);
+        for trigger in backlog.triggers {
+            metrics
+                .programming_duration
+                .observe(now.as_millisecond().saturating_sub(trigger).max(0) as f64 / 1000.0);
+        }
+        self.around.health.state.lock().last_updated = Some(now);
+    }
+
+    fn count_dropping_frontends(&self, delta: &Delta) {
+        let count = |frontend: &Frontend, step: i64| {
+            for (policy, action) in
+                [("internal", Some(&frontend.action)), ("external", frontend.outside.as_ref())]
+            {
+                if action == Some(&Action::Drop) {
+                    self.around
+                        .metrics
+                        .no_local_endpoints
+                        .get_or_create(&[("traffic_policy", policy)])
+                        .inc_by(step);
+                }
+            }
+        };
+        for edit in &delta.frontends {
+            edit.before.iter().for_each(|frontend| count(frontend, -1));
+            edit.after.iter().for_each(|frontend| count(frontend, 1));
+        }
+    }
+
+    pub(super) fn open_health_checks(&mut self) {
+        let faults = self.node_port_servers.set(&self.compiler.tables().health_checks);
+        self.faults.set(Part::HealthChecks, faults);
+    }
+
+    /// Absent until this node's place in the cluster has been known once.
+    fn layout(&self) -> Option<Layout> {
+        let fabric = self.fabric.as_ref()?;
+        let network = &self.compiler.tables().network;
+        let addresses = network.local.as_ref().map_or(&[][..], |local| &local.addresses);
+        let services = &self.settings.services;
+        // A family's table stays for as long as the agent does, whatever happens to the Node.
+        let mut families = self.rules.layout().families.clone();
+        families.extend(addresses.iter().chain(&fabric.dns_addresses).map(|&address| Family::of(address)));
+        families.extend(fabric.pod_ranges.iter().map(|&range| Family::of_range(range)));
+        families.sort_unstable();
+        families.dedup();
+
+        let mut node_port_ranges: Vec<IpNet> = Vec::new();
+        for chosen in &services.node_port_addresses {
+            match chosen {
+                NodePortAddresses::Primary => {
+                    node_port_ranges.extend(addresses.iter().map(|&address| IpNet::from(address)))
+                }
+                NodePortAddresses::Range(range) => node_port_ranges.push(*range),
+            }
+        }
+        if services.node_port_addresses.is_empty() {
+            node_port_ranges.extend(families.iter().map(|family| IpNet::new_assert(family.unspecified(), 0)));
+        } else if services.localhost_node_ports {
+            node_port_ranges.push(IpNet::new_assert([127, 0, 0, 0].into(), 8));
+        }
+        let underlay = Family::of(fabric.uplink.address);
+        Some(Layout {
+            families,
+            tunnel_address: Some(fabric.uplink.address),
+            local_ranges: fabric.pod_ranges.clone(),
+            peer_ranges: fabric.routes.iter().map(|route| route.range).collect(),
+            peer_addresses: network.peers.iter().filter_map(|peer| underlay.first(&peer.addresses)).collect(),
+            no_masquerade: self.settings.no_masquerade.clone(),
+            service_ranges: if services.enabled { network.service_ranges.clone() } else { Vec::new() },
+            node_port_ranges,
+            localhost_node_ports: services.localhost_node_ports,
+            epoch: EPOCH,
+        })
+    }
+}

@@ -1,0 +1,138 @@
+//! Cuts UDP flows loose from backends that are gone.
+//!
+//! UDP has no close, and each packet renews its conntrack entry, so such a flow would be lost for good.
+//! Walking conntrack is slow, so it has a thread of its own.
+
+use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use anyhow::Result;
+use ipnet::IpNet;
+use podwire_kernel::conntrack::{Conntrack, Flow};
+use podwire_kernel::route::Rtnl;
+use podwire_kernel::rules::Layout;
+use podwire_model::tables::{Backends, ClusterIpOwner, Edit, Frontend, FrontendKey, Tables};
+use podwire_model::{Family, Protocol};
+use prometheus_client::metrics::counter::Counter;
+
+const RETRY: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+struct Sweep {
+    /// Who may still serve each frontend; nobody, for one that is gone.
+    frontends: HashMap<FrontendKey, Option<Backends>>,
+    node_port_ranges: Vec<IpNet>,
+    /// After a full sync: an address in these that is not listed was deleted unseen.
+    service_ranges: Vec<IpNet>,
+    other_proxies: HashSet<IpAddr>,
+}
+
+pub(crate) struct Sweeper(mpsc::Sender<Sweep>);
+
+impl Sweeper {
+    pub fn start(deleted: Counter) -> Result<Sweeper> {
+        let (mut conntrack, mut rtnl) = (Conntrack::open()?, Rtnl::open()?);
+        let (sender, sweeps) = mpsc::channel::<Sweep>();
+        std::thread::Builder::new().name("sweeper".into()).spawn(move || {
+            let mut due: Option<Sweep> = None;
+            loop {
+                let next = if due.is_some() {
+                    sweeps.recv_timeout(RETRY)
+                } else {
+                    Ok(sweeps.recv()).and_then(|next| Ok(next?))
+                };
+                if next.as_ref().is_err_and(|error| *error == RecvTimeoutError::Disconnected) {
+                    return;
+                }
+                let sweep = due
+                    .take()
+                    .into_iter()
+                    .chain(next)
+                    .chain(sweeps.try_iter())
+                    .reduce(Sweep::then)
+                    .unwrap_or_default();
+                match sweep.run(&mut conntrack, &mut rtnl) {
+                    Ok(count) => drop(deleted.inc_by(count as u64)),
+                    Err(error) => {
+                        tracing::warn!("{error}");
+                        due = Some(sweep);
+                    }
+                }
+            }
+        })?;
+        Ok(Sweeper(sender))
+    }
+
+    /// To be called once the edits are in the kernel.
+    pub fn after_edits(&self, edits: &[Edit<FrontendKey, Arc<Frontend>>], layout: &Layout) {
+        let serving =
+            |frontend: &Option<Arc<Frontend>>| frontend.as_ref().map(|frontend| frontend.serving.clone());
+        let changed = edits.iter().filter(|edit| {
+            edit.key.protocol == Protocol::Udp && serving(&edit.before) != serving(&edit.after)
+        });
+        let frontends: HashMap<_, _> = changed.map(|edit| (edit.key, serving(&edit.after))).collect();
+        if !frontends.is_empty() {
+            let _ = self.0.send(Sweep {
+                frontends,
+                node_port_ranges: layout.node_port_ranges.clone(),
+                ..Sweep::default()
+            });
+        }
+    }
+
+    pub fn after_sync(&self, tables: &Tables, layout: &Layout) {
+        let udp = tables.frontends.iter().filter(|(key, _)| key.protocol == Protocol::Udp);
+        let others = tables.cluster_ips.iter().filter(|&(_, &owner)| owner == ClusterIpOwner::OtherProxy);
+        let _ = self.0.send(Sweep {
+            frontends: udp.map(|(&key, frontend)| (key, Some(frontend.serving.clone()))).collect(),
+            node_port_ranges: layout.node_port_ranges.clone(),
+            service_ranges: layout.service_ranges.clone(),
+            other_proxies: others.map(|(&address, _)| address).collect(),
+        });
+    }
+}
+
+impl Sweep {
+    fn then(mut self, later: Sweep) -> Sweep {
+        self.frontends.extend(later.frontends);
+        self.node_port_ranges = later.node_port_ranges;
+        self.service_ranges.extend(later.service_ranges);
+        self.other_proxies.extend(later.other_proxies);
+        self
+    }
+
+    fn run(&self, conntrack: &mut Conntrack, rtnl: &mut Rtnl) -> podwire_kernel::Result<usize> {
+        let mut own: HashSet<IpAddr> = rtnl.addresses()?.iter().map(|entry| entry.address.addr()).collect();
+        own.retain(|address| self.node_port_ranges.iter().any(|range| range.contains(address)));
+        let in_use = |family| {
+            self.frontends.keys().any(|key| key.family() == family)
+                || self.service_ranges.iter().any(|&range| Family::of_range(range) == family)
+        };
+        let families = Family::BOTH.into_iter().filter(|&family| in_use(family));
+        families
+            .map(|family| conntrack.delete(family, Some(Protocol::Udp), |flow| self.is_stale(flow, &own)))
+            .sum()
+    }
+
+    fn is_stale(&self, flow: &Flow, own: &HashSet<IpAddr>) -> bool {
+        let address = flow.dialled.ip();
+        let serving = |address| {
+            self.frontends.get(&FrontendKey { address, protocol: Protocol::Udp, port: flow.dialled.port() })
+        };
+        let by_node_port = || own.contains(&address).then(|| serving(Family::of(address).unspecified()))?;
+        let translated = flow.server != flow.dialled;
+        match serving(address).or_else(by_node_port) {
+            // This also finds a flow that began before the rule did, and was never translated.
+            Some(Some(backends)) => backends.binary_search(&flow.server).is_err(),
+            Some(None) => translated,
+            None => {
+                translated
+                    && !self.other_proxies.contains(&address)
+                    && self.service_ranges.iter().any(|range| range.contains(&address))
+            }
+        }
+    }
+}
