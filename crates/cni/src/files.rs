@@ -5,6 +5,8 @@ use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
+
 use crate::backoff::Backoff;
 use crate::protocol::{Code, Error, Result};
 
@@ -39,11 +41,26 @@ pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
 
 /// Has `create` make the file under another name beside `path`, then renames it. Needs the directory's lock.
 pub fn replace(path: &Path, create: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
+    with_draft(path, |draft| create(draft).and_then(|()| fs::rename(draft, path)))
+}
+
+/// As safe against a kill as [`replace`], but a power cut may leave the file empty.
+///
+/// ext4 starts writing to the disk when one file is renamed over another, but not when two are exchanged.
+pub fn replace_quickly(path: &Path, bytes: &[u8]) -> Result<()> {
+    with_draft(path, |draft| {
+        fs::write(draft, bytes)?;
+        // Fails if there is no file yet, and on some file systems.
+        renameat2(AT_FDCWD, draft, AT_FDCWD, path, RenameFlags::RENAME_EXCHANGE)
+            .or_else(|_| fs::rename(draft, path))
+    })
+}
+
+fn with_draft(path: &Path, write: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
     let draft = path.with_added_extension("new");
     // A draft that a killed process left may be a hard link, which must not be written through.
     _ = fs::remove_file(&draft);
-    create(&draft).and_then(|()| fs::rename(&draft, path)).map_err(|cause| {
-        _ = fs::remove_file(&draft);
-        Error::file("write", path)(cause)
-    })
+    let written = write(&draft);
+    _ = fs::remove_file(&draft);
+    written.map_err(Error::file("write", path))
 }

@@ -1,6 +1,7 @@
 //! The records on disk.
 
 use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -46,8 +47,7 @@ impl Store {
 
     /// Does not wait for the disk: what loses unwritten data also ends every pod.
     pub fn save(&self, records: &Records) -> Result<()> {
-        files::replace(&self.path, |draft| {
-            fs::write(draft, serde_json::to_vec(&Stored { version: FORMAT, records })?)
-        })
+        let bytes = serde_json::to_vec(&Stored { version: FORMAT, records }).map_err(io::Error::from);
+        files::replace_quickly(&self.path, &bytes.map_err(Error::file("write", &self.path))?)
     }
 }
