@@ -13,9 +13,9 @@ use crate::rewrite::Rewrites;
 use crate::upstream::{MAX_UPSTREAMS, Pool};
 use crate::wire::Domain;
 
-const MAX_TTL: usize = 3600;
-const MAX_CONCURRENT: usize = 10_000;
-const MAX_CACHE_SIZE: usize = 1_000_000;
+pub(crate) const MAX_TTL: usize = 3600;
+pub(crate) const MAX_CONCURRENT: usize = 10_000;
+pub(crate) const MAX_CACHE_SIZE: usize = 1_000_000;
 const MAX_STUB_DOMAINS: usize = 256;
 const MAX_HOSTS: usize = 10_000;
 const MAX_REWRITES: usize = 256;

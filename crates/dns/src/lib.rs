@@ -6,6 +6,7 @@
 
 mod cache;
 mod config;
+pub mod corefile;
 mod error;
 mod forward;
 mod hosts;
