@@ -1,0 +1,81 @@
+//! How a lab, and a change to it, are shown.
+
+use std::collections::BTreeMap;
+
+use podwire_lab::{Description, PodSummary, ServiceSummary};
+use podwire_model::ObjectName;
+use podwire_source::simulate::Applied;
+
+use crate::cli::page::{DOUBTFUL, FAINT, GOOD, Page, Text};
+
+/// Kinds that concern the network, and that a lab accepts without acting on them.
+const NOT_ENFORCED: [&str; 2] = ["NetworkPolicy", "Ingress"];
+
+/// As `lab exec` takes it.
+pub fn short(name: &ObjectName) -> String {
+    if name.namespace == "default" { name.name.to_string() } else { name.to_string() }
+}
+
+pub fn tables(page: &mut Page, lab: &Description) {
+    let hosts = lab.hosts.iter().map(|host| vec![Text::plain(&host.name), Text::list(&host.addresses)]);
+    page.table(&["HOST", "ADDRESSES"], hosts.collect());
+    if lab.pods.is_empty() {
+        page.say(Text::new(FAINT, "There are no pods."));
+    } else {
+        page.table(&["POD", "NODE", "STATE", "ADDRESSES", "PORTS"], lab.pods.iter().map(pod).collect());
+    }
+    page.table(&["SERVICE", "CLUSTER-IP", "PORTS"], lab.services.iter().map(service).collect());
+}
+
+fn pod(pod: &PodSummary) -> Vec<Text> {
+    vec![
+        Text::plain(short(&pod.name)),
+        Text::plain(&pod.node),
+        Text::new(if pod.state == "Ready" { GOOD } else { DOUBTFUL }, &pod.state),
+        Text::list(&pod.addresses),
+        Text::list(&pod.ports),
+    ]
+}
+
+fn service(service: &ServiceSummary) -> Vec<Text> {
+    let addresses = match &service.external_name {
+        Some(target) => Text::plain(format_args!("alias of {target}")),
+        None if service.cluster_ips.is_empty() => Text::plain("headless"),
+        None => Text::list(&service.cluster_ips),
+    };
+    vec![Text::plain(short(&service.name)), addresses, Text::list(&service.ports)]
+}
+
+pub fn outcome(page: &mut Page, applied: &Applied) {
+    let (unenforced, skipped): (BTreeMap<_, _>, _) =
+        applied.skipped.clone().into_iter().partition(|(kind, _)| NOT_ENFORCED.contains(&kind.as_str()));
+    let mut lines = Vec::new();
+    for (style, heading, counts) in [
+        (GOOD, "Applied:", &applied.used),
+        (FAINT, "Skipped:", &skipped),
+        (DOUBTFUL, "Not enforced:", &unenforced),
+    ] {
+        let counts: Vec<String> = counts.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
+        if !counts.is_empty() {
+            lines.push(vec![Text::new(style, heading), Text::plain(counts.join(", "))]);
+        }
+    }
+    if applied.used.is_empty() {
+        lines.push(vec![
+            Text::new(DOUBTFUL, "Warning:"),
+            Text::plain("the manifests have no workload or Service"),
+        ]);
+    }
+    lines.extend(applied.warnings.iter().map(|it| vec![Text::new(DOUBTFUL, "Warning:"), Text::plain(it)]));
+    page.rows(&lines);
+}
+
+/// A command to try first.
+pub fn suggestion(lab: &Description, flag: &str) -> Option<String> {
+    let (service, port) = (lab.services.iter())
+        .filter(|service| !service.cluster_ips.is_empty() && service.name.name != "kube-dns")
+        .flat_map(|service| service.ports.iter().map(move |port| (&service.name, port)))
+        .find(|(_, port)| port.protocol == podwire_model::Protocol::Tcp)?;
+    let pod = lab.pods.iter().find(|pod| pod.name.namespace == service.namespace && pod.state == "Ready")?;
+    Some(format!("podwire lab exec{flag} {} -- curl -s {}:{}", short(&pod.name), service.name, port.port))
+}
