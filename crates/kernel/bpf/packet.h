@@ -63,10 +63,14 @@ static __always_inline void store_address(__be32 *to, const struct address *from
 /* The bytes at `offset`, if they are in the packet's linear part. */
 static __always_inline void *peek(struct __sk_buff *skb, __u32 offset, __u32 length)
 {
-	/* Volatile, or clang computes with a saved copy of the pointer, which the verifier refuses. */
-	void *start = (void *)(long)*(volatile __u32 *)&skb->data + offset;
+	void *data, *end;
 
-	return start + length <= (void *)(long)*(volatile __u32 *)&skb->data_end ? start : NULL;
+	/* In C, clang would keep the fields' addresses in registers, which the verifier refuses. */
+	asm volatile("%0 = *(u32 *)(%2 + %3)\n"
+		     "%1 = *(u32 *)(%2 + %4)"
+		     : "=&r"(data), "=r"(end)
+		     : "r"(skb), "i"(__builtin_offsetof(struct __sk_buff, data)), "i"(__builtin_offsetof(struct __sk_buff, data_end)));
+	return data + offset + length <= end ? data + offset : NULL;
 }
 
 /* As peek, also where a driver left them in a page. Spoils earlier pointers into the packet. */

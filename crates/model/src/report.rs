@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::{Attachment, PeerRoute, Uplink};
 use crate::settings::Routing;
-use crate::tables::{Action, FrontendKey, FrontendKind};
+use crate::tables::{Action, Frontend, FrontendKey, FrontendKind};
 use crate::{Name, ObjectName, Problem};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -124,6 +124,13 @@ pub struct Handling {
     pub outside: Option<Action>,
     /// The only sources admitted. Empty admits all.
     pub sources: Vec<IpNet>,
+}
+
+impl From<&Frontend> for Handling {
+    fn from(frontend: &Frontend) -> Handling {
+        let Frontend { action, outside, sources, .. } = frontend.clone();
+        Handling { action: Some(action), outside, sources }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

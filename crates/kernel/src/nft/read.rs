@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::ffi::CStr;
 
 use netlink_bindings::nftables::{
-    ChainAttrs, GenAttrs, IterableDataAttrs, PushChainAttrs, PushTableAttrs, RuleAttrs, SetAttrs,
+    ChainAttrs, DataAttrs, GenAttrs, IterableDataAttrs, PushChainAttrs, PushTableAttrs, RuleAttrs, SetAttrs,
     SetDescConcatAttrs, SetelemListAttrs, TableAttrs,
 };
+use netlink_bindings::utils::find_attr;
 use podwire_model::{Family, Name};
 
 use super::rule::Encoded;
-use super::transaction::{FINGERPRINT, element_list};
+use super::transaction::{FINGERPRINT, KEY_END, element_list};
 use super::{
     Bound, Chain, Contents, Elements, Hook, Key, Nft, SET_ANONYMOUS, SET_EVAL, Set, Table, Value, Verdict,
 };
@@ -168,16 +169,15 @@ fn set(reply: &[u8]) -> Option<(Name, Set)> {
 fn elements(reply: &[u8]) -> impl Iterator<Item = (Key, Value)> {
     let list = SetelemListAttrs::new(&reply[HEADER_BYTES..]).get_elements();
     list.into_iter().flat_map(|list| list.get_elem()).filter_map(|element| {
-        let bound = match element.get_key_end().and_then(|last| last.get_value()) {
-            Ok(last) => Bound::Through(last.into()),
-            Err(_)
-                if element
-                    .get_flags()
-                    .is_ok_and(|flags| flags == libc::NFT_SET_ELEM_INTERVAL_END.to_be_bytes()) =>
+        let bound = match find_attr(element.get_buf(), KEY_END).map(|last| DataAttrs::new(last).get_value()) {
+            Some(Ok(last)) => Bound::Through(last.into()),
+            _ if element
+                .get_flags()
+                .is_ok_and(|flags| flags == libc::NFT_SET_ELEM_INTERVAL_END.to_be_bytes()) =>
             {
                 Bound::Past
             }
-            Err(_) => Bound::At,
+            _ => Bound::At,
         };
         let key = Key { bytes: element.get_key().ok()?.get_value().ok()?.into(), bound };
         Some((key, element.get_data().ok().and_then(value).unwrap_or(Value::None)))

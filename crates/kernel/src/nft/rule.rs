@@ -304,11 +304,12 @@ impl Rule {
     }
 
     fn lookup(self, set: &str, into: Option<u32>, flags: u32) -> Rule {
-        self.typed(|e| {
-            let lookup =
-                e.nested_data_lookup().push_set_bytes(set.as_bytes()).push_sreg(REGISTER).push_flags(flags);
-            into.into_iter().fold(lookup, |lookup, register| lookup.push_dreg(register));
-        })
+        let [name, sreg, dreg, options] = [1, 2, 3, 5];
+        let (set, into) = ([set.as_bytes(), b"\0"].concat(), into.map(u32::to_be_bytes));
+        let (from, flags) = (REGISTER.to_be_bytes(), flags.to_be_bytes());
+        let attributes = [(name, &set[..]), (sreg, &from), (options, &flags)];
+        let into = into.as_ref().map(|register| (dreg, &register[..]));
+        self.untyped(c"lookup", &attributes.into_iter().chain(into).collect::<Vec<_>>())
     }
 
     fn immediate(self, register: u32, value: &[u8]) -> Rule {
@@ -335,7 +336,7 @@ impl Rule {
         self
     }
 
-    /// For the expressions that the bindings lack or, as with `numgen`, give the wrong byte order.
+    /// For the expressions that the bindings lack, or get wrong (`lookup` and `numgen`).
     fn untyped(mut self, name: &CStr, attributes: &[(u16, &[u8])]) -> Rule {
         let expression_data = 2;
         let mut expression = PushExprListAttrs::new(&mut self.expressions).nested_elem().push_name(name);

@@ -1,9 +1,10 @@
 //! Changes that the kernel makes all at once, or not at all.
 
 use netlink_bindings::nftables::{
-    PushChainAttrs, PushRuleAttrs, PushSetAttrs, PushSetelemListAttrs, PushTableAttrs,
+    PushChainAttrs, PushDataAttrs, PushRuleAttrs, PushSetAttrs, PushSetelemListAttrs, PushTableAttrs,
 };
 use netlink_bindings::traits::Pusher;
+use netlink_bindings::utils::{finalize_nested_header, push_nested_header};
 use netlink_packet_core::{NLM_F_APPEND, NLM_F_CREATE};
 use podwire_model::Name;
 
@@ -18,6 +19,8 @@ const ELEMENTS_PER_MESSAGE: usize = 160;
 /// Types of user data. `nft` prints the first, and passes over the second.
 const COMMENT: u8 = 0;
 pub(super) const FINGERPRINT: u8 = 0x70;
+/// An element's attribute, which the bindings number one too low.
+pub(super) const KEY_END: u16 = 10;
 
 pub(crate) struct Transaction {
     batch: Batch,
@@ -145,7 +148,7 @@ impl Transaction {
                     let element = match &key.bound {
                         Bound::At => element,
                         Bound::Past => element.push_flags(&libc::NFT_SET_ELEM_INTERVAL_END.to_be_bytes()),
-                        Bound::Through(last) => element.nested_key_end().push_value(last).end_nested(),
+                        Bound::Through(last) => push_key_end(element, last),
                     };
                     let element = match value {
                         Value::None => element,
@@ -249,6 +252,14 @@ pub(super) fn element_list<'a>(
     set: &str,
 ) -> PushSetelemListAttrs<&'a mut Vec<u8>> {
     PushSetelemListAttrs::new(out).push_table_bytes(table.name.as_bytes()).push_set_bytes(set.as_bytes())
+}
+
+fn push_key_end<P: Pusher>(mut element: P, last: &[u8]) -> P {
+    let out = element.as_vec_mut();
+    let start = push_nested_header(out, KEY_END);
+    PushDataAttrs::new(&mut *out).push_value(last);
+    finalize_nested_header(out, start);
+    element
 }
 
 fn named_set<'a>(out: &'a mut Vec<u8>, table: Table, name: &str) -> PushSetAttrs<&'a mut Vec<u8>> {

@@ -1,6 +1,6 @@
 //! The fixed rules of one family, and the sets that describe nodes and pods.
 //!
-//! `tests/snapshots/` has the result as `nft` prints it, which is the easier way to read it.
+//! `tests/rules/snapshots/` has the result as `nft` prints it, which is the easier way to read it.
 
 use std::net::IpAddr;
 

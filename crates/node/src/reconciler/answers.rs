@@ -97,11 +97,7 @@ impl Reconciler {
                 kind: frontend.kind,
                 port_name: frontend.port_name.clone(),
                 affinity_seconds: frontend.affinity,
-                wanted: Handling {
-                    action: Some(frontend.action.clone()),
-                    outside: frontend.outside.clone(),
-                    sources: frontend.sources.clone(),
-                },
+                wanted: Handling::from(&**frontend),
                 kernel: None,
             });
         }
