@@ -4,6 +4,8 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixListener;
 use std::process::{Command, Output};
 
+use podwire_lab::{Lab, eventually};
+use podwire_model::Family;
 use podwire_model::control::Request;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -104,4 +106,44 @@ fn each_failure_is_told_on_standard_error() {
         let (exit, stdout, stderr) = run(command);
         assert!(exit == Some(1) && stdout.is_empty() && stderr.contains(words), "{words}: {stderr}");
     }
+}
+
+const SHOP: &str = "
+{kind: Pod, metadata: {name: web-0, labels: {app: web}}, spec: {nodeName: node-1}}
+---
+kind: Service
+metadata: {name: web}
+spec:
+  type: NodePort
+  externalTrafficPolicy: Local
+  ipFamilyPolicy: RequireDualStack
+  selector: {app: web}
+  ports: [{name: http, port: 80, targetPort: 8080}]
+";
+
+#[test]
+fn each_command_shows_what_a_real_agent_has_programmed() {
+    let lab = Lab::builder(env!("CARGO_BIN_EXE_podwire")).nodes(2).families(&Family::BOTH).manifests(SHOP);
+    let lab = lab.start().unwrap();
+    let shown = |node, words| {
+        let mut command = podwire(words);
+        command.arg("--socket").arg(lab.agent_socket(node));
+        let (exit, stdout, stderr) = run(command);
+        eprintln!("{words}:\n{stdout}{stderr}");
+        (exit == Some(0)).then_some(stdout)
+    };
+    let has_line = |node, words, cells: &[&str]| {
+        let holds = |line: &str| cells.iter().all(|cell| line.contains(cell));
+        eventually(words, || shown(node, words)?.lines().any(holds).then_some(()));
+    };
+    let (pod, service) = (lab.pod("web-0").address(Family::V4), lab.cluster_ips("web")[0].to_string());
+    has_line(0, "status", &["node-0", " ok ", "10.244.0.0/24"]);
+    has_line(0, "show routes", &["10.244.1.0/24", "node-1", "vxlan"]);
+    has_line(1, "show pods", &["web-0", &pod.to_string()]);
+    has_line(0, "show names", &["web.default.svc.cluster.local", &service]);
+    has_line(0, "show services -n default", &[&service, &format!("{pod}:8080")]);
+    has_line(0, "show services web", &[&service, &format!("to {pod}:8080"), " ok"]);
+    has_line(0, "show services web", &["from outside: drop", " ok"]);
+    has_line(1, "show services web", &[&format!("from outside: to {pod}:8080"), " ok"]);
+    has_line(0, "show services kube-system/kube-dns", &["DNS", ":53/UDP", " ok"]);
 }
