@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::sys::signal::{Signal, kill};
@@ -14,12 +15,15 @@ use podwire_model::control::{Reply, Request, SOCKET_FILE};
 use podwire_model::report::Status;
 
 use crate::background::Background;
+use crate::scratch::Scratch;
 use crate::{Host, PATIENCE, poll};
 
 pub const SETTINGS_FILE: &str = "settings.json";
 pub const SNAPSHOT_FILE: &str = "snapshot.json";
 pub const CNI_BIN_DIR: &str = "cni-bin";
 pub const CNI_CONF_DIR: &str = "cni-conf";
+/// A fault that keeps an agent from being ready for this long is not going to pass.
+const LASTING_FAULT: Duration = Duration::from_secs(10);
 
 pub struct Agent {
     pub node: Host,
@@ -51,18 +55,18 @@ impl Agent {
         String::from_utf8_lossy(&fs::read(self.dir.join("log")).unwrap_or_default()).into()
     }
 
-    pub fn spawn(&self, binary: &Path, lab_dir: &Path, background: &Background) -> Result<()> {
+    pub fn spawn(&self, scratch: &Scratch, background: &Background) -> Result<()> {
         ensure!(self.pid().is_none(), "the agent of {} is running already", self.node.name);
         let log = File::options().create(true).append(true).open(self.dir.join("log"))?;
-        let mut command = self.node.command(binary);
+        let mut command = self.node.command(scratch.program());
         command
             .args(["agent", "--node", &self.node.name])
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
             .stderr(log);
         for (flag, path) in [
-            ("--config", lab_dir.join(SETTINGS_FILE)),
-            ("--snapshot", lab_dir.join(SNAPSHOT_FILE)),
+            ("--config", scratch.path().join(SETTINGS_FILE)),
+            ("--snapshot", scratch.path().join(SNAPSHOT_FILE)),
             ("--run-dir", self.dir.join("run")),
             ("--state-dir", self.dir.join("state")),
             ("--cni-bin-dir", self.dir.join(CNI_BIN_DIR)),
@@ -71,7 +75,7 @@ impl Agent {
         ] {
             command.arg(flag).arg(path);
         }
-        let child = background.spawn(command).with_context(|| format!("cannot run {}", binary.display()))?;
+        let child = background.spawn(command).context("cannot run the agent")?;
         *self.process.lock() = Some(Process { child, paused: false });
         Ok(())
     }
@@ -128,17 +132,25 @@ impl Agent {
     /// Waits until its status is `good`; `goal` completes "the agent did not ...".
     pub fn wait_until(&self, goal: &str, good: impl Fn(&Status) -> bool) -> Result<()> {
         let mut last = Err(anyhow!("not asked"));
+        let mut untroubled = Instant::now();
         let reached = poll(|| {
             last = self.status();
-            if last.as_ref().is_ok_and(&good) { Some(true) } else { self.pid().is_none().then_some(false) }
+            if last.as_ref().is_ok_and(&good) {
+                return Some(true);
+            }
+            if !last.as_ref().is_ok_and(|it| it.source.synced && !it.ready && !it.faults.is_empty()) {
+                untroubled = Instant::now();
+            }
+            (self.pid().is_none() || untroubled.elapsed() > LASTING_FAULT).then_some(false)
         });
         let why = match (reached, last) {
             (Some(true), _) => return Ok(()),
             // Another thread ended it meanwhile.
-            (Some(false), _) if !self.is_expected() => return Ok(()),
-            (Some(false), _) => "it has exited".into(),
-            (None, Ok(status)) => format!("its faults are {:?}", status.faults),
-            (None, Err(error)) => format!("{error:#}"),
+            _ if !self.is_expected() => return Ok(()),
+            _ if self.pid().is_none() => "it has exited".into(),
+            (_, Ok(status)) if status.faults.is_empty() => "it names no fault".into(),
+            (_, Ok(status)) => status.faults.join("; "),
+            (_, Err(error)) => format!("{error:#}"),
         };
         let log = self.log();
         let tail: Vec<&str> = log.lines().skip(log.lines().count().saturating_sub(10)).collect();

@@ -26,7 +26,14 @@ impl Background {
     /// A child's death signal comes when the thread that started it ends, so the caller's will not do.
     pub fn spawn(&self, mut command: Command) -> io::Result<Child> {
         let (sender, receiver) = mpsc::channel();
-        self.handle.spawn(async move { sender.send(command.spawn()) });
+        // A program that was just written is busy while another thread's new child still holds it open.
+        let busy = |outcome: &io::Result<Child>| {
+            outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::ExecutableFileBusy)
+        };
+        self.handle.spawn(async move {
+            let spawned = crate::poll(|| Some(command.spawn()).filter(|outcome| !busy(outcome)));
+            sender.send(spawned.unwrap_or(Err(io::ErrorKind::ExecutableFileBusy.into())))
+        });
         receiver.recv().map_err(io::Error::other)?
     }
 }

@@ -101,7 +101,7 @@ impl<'a> Builder<'a> {
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
 
-        let lab = Lab::wire(std::path::absolute(self.binary)?, layout, self.settings)?;
+        let lab = Lab::wire(&self.binary, layout, self.settings)?;
         if self.upstream_dns {
             let outside = lab.outside();
             outside.responders.lock().deny_all_names(outside.netns())?;

@@ -33,7 +33,6 @@ pub struct Lab {
     /// `outside`, then those that were added.
     others: Mutex<Vec<Host>>,
     network: Network,
-    binary: PathBuf,
     background: Background,
     scratch: Scratch,
 }
@@ -44,8 +43,8 @@ struct State {
 }
 
 impl Lab {
-    pub(crate) fn wire(binary: PathBuf, layout: Layout, settings: Settings) -> Result<Lab> {
-        let (scratch, background) = (Scratch::create()?, Background::start()?);
+    pub(crate) fn wire(binary: &Path, layout: Layout, settings: Settings) -> Result<Lab> {
+        let (scratch, background) = (Scratch::create(binary)?, Background::start()?);
         let network = Network::create(&layout, &background.handle)?;
         let outside = network.add_outside()?;
         let agent = |(index, &mtu)| {
@@ -59,7 +58,6 @@ impl Lab {
             settings: Mutex::new(settings),
             others: Mutex::new(vec![outside]),
             network,
-            binary,
             background,
             scratch,
         };
@@ -207,13 +205,20 @@ impl Lab {
 
     /// Starts the agent and does not wait for it.
     pub fn spawn_agent(&self, node: usize) -> Result<()> {
-        self.agents[node].spawn(&self.binary, self.scratch.path(), &self.background)
+        self.agents[node].spawn(&self.scratch, &self.background)
     }
 
     /// Starts the agent and waits until it is ready and has caught up.
     pub fn start_agent(&self, node: usize) -> Result<()> {
         self.spawn_agent(node)?;
         self.await_ready(&self.agents[node])
+    }
+
+    /// Starts again each agent that has ended, as a kubelet would.
+    pub(crate) fn revive_agents(&self) -> Result<()> {
+        (0..self.agents.len())
+            .filter(|&node| self.agent_pid(node).is_none())
+            .try_for_each(|node| self.start_agent(node))
     }
 
     fn await_ready(&self, agent: &Agent) -> Result<()> {

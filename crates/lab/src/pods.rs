@@ -119,6 +119,8 @@ fn start(pod: &Pod, id: u64, machine: usize, agent: &Agent, runtime: &Handle) ->
     let (netns, addresses, sandbox) = if pod.template.host_network {
         (agent.node.netns.clone(), agent.node.addresses.clone(), None)
     } else {
+        // The plugin would wait a long while for it.
+        anyhow::ensure!(agent.pid().is_some(), "the node's agent is not running");
         let netns = Netns::create()?;
         let addresses = Sandbox { agent, pod: &pod.name, id, netns: &netns }.add()?;
         (Arc::new(netns), addresses, Some(id))

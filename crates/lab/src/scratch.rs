@@ -1,20 +1,62 @@
 //! A file system in memory that is mounted nowhere, and ends with the last process that uses it.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 
 use anyhow::{Context, Result, anyhow};
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
+use parking_lot::Mutex;
 
+/// One lab's folder.
 pub struct Scratch {
     path: PathBuf,
-    _root: File,
+    volume: Arc<Volume>,
+}
+
+/// Holds a copy of the program, which each agent can then install by a link instead of a copy of its own.
+/// Labs that run the same program share one.
+struct Volume {
+    root: File,
+    original: PathBuf,
 }
 
 impl Scratch {
-    pub fn create() -> Result<Scratch> {
+    pub fn create(program: &Path) -> Result<Scratch> {
+        static VOLUMES: Mutex<Vec<Weak<Volume>>> = Mutex::new(Vec::new());
+        static LABS: AtomicU64 = AtomicU64::new(0);
+        let mut volumes = VOLUMES.lock();
+        volumes.retain(|volume| volume.strong_count() > 0);
+        let volume = match volumes.iter().filter_map(Weak::upgrade).find(|volume| volume.original == program)
+        {
+            Some(volume) => volume,
+            None => Volume::create(program).map(Arc::new).inspect(|new| volumes.push(Arc::downgrade(new)))?,
+        };
+        let path = path_of(&volume.root).join(LABS.fetch_add(1, Ordering::Relaxed).to_string());
+        fs::create_dir(&path)?;
+        Ok(Scratch { path, volume })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn program(&self) -> PathBuf {
+        self.volume.program()
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.path);
+    }
+}
+
+impl Volume {
+    fn create(program: &Path) -> Result<Volume> {
         // The mount namespace ends with this thread. The open folder keeps the file system alive.
         let mounting = std::thread::spawn(|| -> Result<File> {
             own_mounts()?;
@@ -22,11 +64,13 @@ impl Scratch {
             Ok(File::open("/sys")?)
         });
         let root = mounting.join().map_err(|_| anyhow!("cannot make room for the lab's files"))??;
-        Ok(Scratch { path: path_of(&root), _root: root })
+        let volume = Volume { root, original: program.into() };
+        fs::copy(program, volume.program()).with_context(|| format!("cannot copy {}", program.display()))?;
+        Ok(volume)
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
+    fn program(&self) -> PathBuf {
+        path_of(&self.root).join("podwire")
     }
 }
 

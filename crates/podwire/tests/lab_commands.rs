@@ -158,6 +158,13 @@ fn a_lab_comes_up_serves_by_name_changes_and_goes() {
     assert_has(&machine.says("status", ""), &["node-0", "node-2"]);
     assert_has(&machine.says("lab logs node-1", ""), &["INFO"]);
 
+    // An agent that has died is started again.
+    let agent = machine.process("--node node-0").unwrap();
+    kill(agent, Signal::SIGKILL).unwrap();
+    let status = || fs::read_to_string(format!("/proc/{agent}/status")).unwrap();
+    eventually("its threads end", || {
+        (status().contains("zombie") && status().contains("Threads:\t1\n")).then_some(())
+    });
     assert_has(&machine.says("lab apply -f -", &SHOP.replace("replicas: 2", "replicas: 3")), &["Applied:"]);
     assert_has(&curl("web", "db-2.db.shop:5432"), &["pod=shop/db-2"]);
     machine.says("lab delete statefulset shop/db", "");
@@ -205,6 +212,7 @@ fn a_broken_manifest_starts_and_changes_nothing() {
         &machine.refuses("lab up -f -", &SHOP.replace("replicas: 2", "replicas: 900")),
         &["has room for 250"],
     );
+    assert_has(&machine.refuses("lab up -f -", "# nothing"), &["there is no manifest in it"]);
     assert_has(&machine.refuses("lab apply -f -", SHOP), &["no lab is up"]);
     machine.assert_nothing_is_left();
 

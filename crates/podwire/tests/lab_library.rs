@@ -78,7 +78,7 @@ fn a_pod_that_could_not_start_does_so_once_its_agent_is_back() {
     lab.kill_agent(1, Signal::SIGKILL).unwrap();
     assert_eq!(lab.agent_pid(1), None);
     let error = format!("{:#}", lab.apply(WEB).unwrap_err());
-    assert!(error.starts_with("cannot start pod default/web on node-1: CNI ADD failed"), "{error}");
+    assert!(error.starts_with("cannot start pod default/web on node-1: the node's agent"), "{error}");
     lab.start_agent(1).unwrap();
     lab.apply("").unwrap();
     assert_eq!(lab.pod("client").tcp((lab.cluster_ips("web")[0], 80)).unwrap().pod, "web");
@@ -89,7 +89,6 @@ fn a_lab_outlives_the_thread_that_started_it_and_leaves_nothing_when_dropped() {
     let lab = std::thread::spawn(|| builder().manifests(WEB).start().unwrap()).join().unwrap();
     assert!(lab.status(0).unwrap().ready);
     let agent = format!("/proc/{}", lab.agent_pid(0).unwrap());
-    // Another test's lab may come to have the same path, but not this file.
     let file = lab.node_dir(0).join("witness");
     std::fs::write(&file, "").unwrap();
     drop(lab);

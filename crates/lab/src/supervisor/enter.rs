@@ -33,7 +33,7 @@ pub(super) struct Processes {
 impl Processes {
     pub fn start(binary: &Path) -> Result<Processes> {
         let mut command = Command::new(binary);
-        command.args(["lab", "hold"]).stdin(Stdio::piped());
+        command.arg0("podwire").args(["lab", "hold"]).stdin(Stdio::piped());
         let starting = std::thread::spawn(move || -> io::Result<Child> {
             unshare(CloneFlags::CLONE_NEWPID)?;
             command.spawn()

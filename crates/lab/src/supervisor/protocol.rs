@@ -4,12 +4,12 @@ use std::io::{self, BufRead, Read, Write};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::{Pid, geteuid};
 use podwire_model::settings::Settings;
 use podwire_model::{Family, Printable};
-use podwire_source::manifests::{self, Input};
+use podwire_source::manifests::{self, Input, Manifest};
 use podwire_source::simulate::{Applied, Layout, Simulation};
 use podwire_source::snapshot::Snapshot;
 use serde::de::DeserializeOwned;
@@ -36,10 +36,19 @@ impl Plan {
     /// What the lab would hold, found without starting anything.
     pub fn rehearse(&self) -> Result<(Description, Applied)> {
         let mut cluster = Simulation::new(Layout::new(self.nodes, &self.families))?;
-        let mut applied = admit(&mut cluster, &manifests::parse(&self.inputs)?)?;
+        let mut applied = admit(&mut cluster, &parse(&self.inputs)?)?;
         cluster.invent_addresses();
         applied.warnings.extend(refusals(&cluster, &Snapshot::new(0, cluster.changes())));
         Ok((Description::of(&cluster), applied))
+    }
+}
+
+/// Files with nothing in them are what a failed `helm template` or export leaves.
+pub fn parse(inputs: &[Input]) -> Result<Vec<Manifest>> {
+    let manifests = manifests::parse(inputs)?;
+    match inputs.first().filter(|_| manifests.is_empty()) {
+        Some(first) => bail!("{}: there is no manifest in it", Printable(&first.name)),
+        None => Ok(manifests),
     }
 }
 

@@ -3,6 +3,7 @@
 use std::io::{self, BufReader};
 use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
 use std::{process, thread};
 
 use anyhow::{Context, Result, anyhow};
@@ -66,14 +67,14 @@ impl Supervisor {
                 _ => error.into(),
             })?;
         let manifests = manifests::parse(&inputs)?;
-        let binary = std::env::current_exe()?;
-        let lab = Lab::builder(&binary).nodes(nodes).families(&families).settings(settings).start_hosts()?;
+        let binary = Path::new("/proc/self/exe");
+        let lab = Lab::builder(binary).nodes(nodes).families(&families).settings(settings).start_hosts()?;
         let mut applied = lab.accept(&manifests)?;
         for protocol in [Protocol::Tcp, Protocol::Udp] {
             lab.outside().respond(protocol, 80)?;
         }
         applied.warnings.extend(lab.start_cluster()?);
-        Ok((Supervisor { lab, processes: Processes::start(&binary)?, listener }, applied))
+        Ok((Supervisor { lab, processes: Processes::start(binary)?, listener }, applied))
     }
 
     fn attend(&self, stream: &UnixStream) -> Result<()> {
@@ -88,8 +89,11 @@ impl Supervisor {
 
     fn answer(&self, request: Request) -> Result<Value> {
         let (lab, nodes) = (&self.lab, self.lab.nodes());
+        if matches!(request, Request::Apply(_) | Request::Delete { .. }) {
+            lab.revive_agents()?;
+        }
         Ok(match request {
-            Request::Apply(inputs) => json!(lab.apply_manifests(&manifests::parse(&inputs)?)?),
+            Request::Apply(inputs) => json!(lab.apply_manifests(&protocol::parse(&inputs)?)?),
             Request::Delete { kind, name } => lab.delete(&kind, &name).map(|()| Value::Null)?,
             Request::Describe => json!(lab.describe()),
             Request::Log(name) => {

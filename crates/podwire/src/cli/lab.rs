@@ -68,7 +68,7 @@ enum Command {
 #[derive(clap::Args)]
 struct Up {
     /// A file, a folder, or - for standard input; may be repeated
-    #[arg(short = 'f', long = "filename", value_name = "PATH", required = true, num_args = 1..)]
+    #[arg(short = 'f', long = "filename", value_name = "PATH", num_args = 1..)]
     paths: Vec<PathBuf>,
     /// How many nodes
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..=MAX_MACHINES as i64))]

@@ -60,7 +60,7 @@ pub fn outcome(page: &mut Page, applied: &Applied) {
             lines.push(vec![Text::new(style, heading), Text::plain(counts.join(", "))]);
         }
     }
-    if applied.used.is_empty() {
+    if applied.used.is_empty() && !applied.skipped.is_empty() {
         lines.push(vec![
             Text::new(DOUBTFUL, "Warning:"),
             Text::plain("the manifests have no workload or Service"),
