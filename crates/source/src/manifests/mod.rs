@@ -36,7 +36,7 @@ impl Manifest {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Origin {
     pub file: Arc<str>,
     pub line: Option<u64>,
@@ -74,7 +74,8 @@ impl Errors {
         result.map_err(|error| self.0.push(error)).ok()
     }
 
-    pub(crate) fn or<T>(self, value: T) -> Result<T, Errors> {
+    pub(crate) fn or<T>(mut self, value: T) -> Result<T, Errors> {
+        self.0.sort_by(|a, b| a.origin.cmp(&b.origin));
         if self.0.is_empty() { Ok(value) } else { Err(self) }
     }
 }
@@ -127,6 +128,9 @@ fn unpack(file: &Arc<str>, body: Node, implied: Option<&str>, manifests: &mut Ve
     }
     let kind = (root.text("kind")?.or(implied.map(String::from)).filter(|kind| !kind.is_empty()))
         .ok_or_else(|| root.error("this document has no kind; add one, as in `kind: Service`"))?;
+    if !kind.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {
+        return Err(root.get("kind")?.expected("one word in ASCII, such as Service"));
+    }
     if let Some(implied) = kind.strip_suffix("List").filter(|_| root.has("items")) {
         root.items("items")?;
         return body

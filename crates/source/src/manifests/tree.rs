@@ -1,15 +1,16 @@
 //! YAML and JSON as a tree in which every value knows its line.
 
-use std::fmt;
 use std::sync::Arc;
+use std::{fmt, thread};
 
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
-use serde_saphyr::{MessageFormatter, Spanned, UserMessageFormatter};
+use serde_saphyr::{DefaultMessageFormatter, MessageFormatter, Spanned};
 
 use super::{Origin, Result};
 
-const MAX_DEPTH: usize = 64;
+const MAX_DEPTH: usize = 100;
+const STACK_BYTES: usize = 32 << 20;
 /// In one file, with aliases expanded.
 const MAX_VALUES: usize = 2_000_000;
 /// What aliases may add to one file.
@@ -58,9 +59,18 @@ impl Node {
 }
 
 pub(super) fn documents(file: &Arc<str>, text: &str) -> Result<Vec<Node>> {
-    let text = text.trim_start_matches('\u{feff}');
-    let separated = separate_json_stream(text);
-    let text = separated.as_deref().unwrap_or(text);
+    // The parser recurses, and the caller's stack may be too small for the depth that is allowed.
+    thread::scope(|scope| {
+        let parser = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || parse(file, text));
+        let parser = parser.map_err(|cause| Origin { file: file.clone(), line: None }.error(cause))?;
+        parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+fn parse(file: &Arc<str>, text: &str) -> Result<Vec<Node>> {
+    // Files that were joined have their byte order marks in the middle.
+    let text = text.replace('\u{feff}', "");
+    let text = &separate_json_stream(&text).unwrap_or(text);
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
             max_depth: MAX_DEPTH,
@@ -80,15 +90,25 @@ pub(super) fn documents(file: &Arc<str>, text: &str) -> Result<Vec<Node>> {
     };
     serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
         let line = error.location().map(|location| location.line()).filter(|&line| line > 0);
-        let written = line.and_then(|line| text.lines().nth(line as usize - 1)).unwrap_or_default();
-        let cause = UserMessageFormatter.format_message(error.original_error());
-        let advice = if written.contains("{{") {
-            "; if this is a template, render it first, as in `helm template CHART | podwire lab up -f -`"
-        } else {
-            ""
-        };
-        Origin { file: file.clone(), line }.error(format_args!("{cause}{advice}"))
+        let cause = DefaultMessageFormatter.format_message(error.original_error());
+        let advice = line.and_then(|line| advice(text, line as usize)).map(|it| format!("; {it}"));
+        Origin { file: file.clone(), line }.error(format_args!("{cause}{}", advice.unwrap_or_default()))
     })
+}
+
+/// The parser's words seldom name these causes, and it often notices them a line late.
+fn advice(text: &str, line: usize) -> Option<&'static str> {
+    text.lines().take(line).skip(line.saturating_sub(2)).map(str::trim_ascii).find_map(
+        |written| match written {
+            _ if written.contains("{{") => {
+                Some("if this is a template, render it first with `helm template`")
+            }
+            _ if written.contains('\u{a0}') => Some("replace the no-break spaces here with plain ones"),
+            _ if written.starts_with("```") => Some("remove the Markdown fence"),
+            _ if written.starts_with("//") => Some("a comment starts with #"),
+            _ => None,
+        },
+    )
 }
 
 /// `jq` and `kubectl create -o json` print one JSON object after another, which YAML does not allow.

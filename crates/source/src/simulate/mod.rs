@@ -84,6 +84,7 @@ impl Simulation {
         for manifest in manifests {
             let Some(read) = errors.keep(resource::read(manifest)) else { continue };
             let Some((id, resource)) = read.filter(|(_, resource)| !resource.is_foreign()) else {
+                applied.warnings.extend(resource::misspelled_kind(manifest).map(|it| it.to_string()));
                 *applied.skipped.entry(manifest.kind.clone()).or_default() += 1;
                 continue;
             };
@@ -155,7 +156,7 @@ impl Simulation {
         }
     }
 
-    /// Gives each pod that has none the lowest free addresses of its node's place in the layout.
+    /// Gives each pod that has none the lowest free addresses of its node's pod ranges.
     pub fn invent_addresses(&mut self) {
         let mut taken: HashSet<IpAddr> = self.pods.values().flat_map(|pod| pod.addresses.clone()).collect();
         for pod in self.pods.values_mut().filter(|pod| pod.addresses.is_empty()) {
@@ -166,7 +167,7 @@ impl Simulation {
             };
             pod.addresses = match pod.template.host_network {
                 true => self.layout.node_addresses(node.index),
-                false => self.layout.pod_ranges(node.index).into_iter().filter_map(free).collect(),
+                false => node.pod_ranges().filter_map(free).collect(),
             };
         }
     }

@@ -1,5 +1,6 @@
 //! Nodes: the layout's own, and what Node manifests change or add.
 
+use ipnet::IpNet;
 use podwire_model::host::MTU_ANNOTATION;
 use podwire_model::{Name, ObjectName};
 use serde_json::{Value, json};
@@ -7,6 +8,7 @@ use serde_json::{Value, json};
 use super::layout::{DEFAULT_MTU, Layout};
 use super::values::{self, Labels, Meta};
 use crate::manifests::{Field, Result};
+use crate::wire::parse_range;
 
 /// What a Node manifest says. All else comes from the layout.
 #[derive(Debug, Clone)]
@@ -84,6 +86,11 @@ impl Node {
         }
         let millicores = manifest.and_then(|(_, spec)| spec.millicores).unwrap_or(1000);
         Node { index, labels, ready, millicores, json }
+    }
+
+    pub fn pod_ranges(&self) -> impl Iterator<Item = IpNet> {
+        let ranges = self.json["spec"]["podCIDRs"].as_array().into_iter().flatten();
+        ranges.filter_map(|range| parse_range(range.as_str()?))
     }
 
     pub fn zone(&self) -> Option<&str> {

@@ -124,6 +124,17 @@ impl Resource {
     }
 }
 
+/// A kind that is skipped although Kubernetes has no such thing under this `apiVersion`.
+pub(super) fn misspelled_kind(manifest: &Manifest) -> Option<Error> {
+    const OTHERS: &str = "Binding ComponentStatus ConfigMap ControllerRevision Event LimitRange PersistentVolume \
+        PersistentVolumeClaim PodTemplate ResourceQuota Secret ServiceAccount";
+    let mut known = OTHERS.split(' ').chain(KINDS.map(|(kind, _)| kind));
+    let built_in = matches!(manifest.group.as_deref(), Some("" | "apps" | "batch"));
+    (built_in && !known.any(|kind| kind == manifest.kind)).then(|| {
+        manifest.origin().error(format_args!("Kubernetes has no kind {}; check its spelling", manifest.kind))
+    })
+}
+
 /// Fields of a Service that Kubernetes does not have. They may be newer than this list, so they only warn.
 pub(super) fn misspellings(id: &Id, manifest: &Manifest) -> Vec<Error> {
     const TOP: &str = "apiVersion kind metadata spec status";
