@@ -197,6 +197,12 @@ fn exec_gives_the_pods_view_and_passes_the_status_on() {
     assert_eq!(machine.says("lab exec node-0 -- cat", "through"), "through");
     assert_eq!(machine.shell("web", "exit 7").status.code(), Some(7));
     assert_eq!(machine.shell("web", "kill -TERM $$").status.code(), Some(143));
+    let mut waiting = machine.spawn(Command::new(PODWIRE).args("lab exec web sleep 1000".split(' ')), "");
+    let status = format!("/proc/{}/status", waiting.id());
+    let attends = || fs::read_to_string(&status).unwrap().contains("SigBlk:\t0000000000014007");
+    eventually("exec waits for signals", || attends().then_some(()));
+    kill(Pid::from_raw(waiting.id() as i32), Signal::SIGTERM).unwrap();
+    assert_eq!(waiting.wait().unwrap().code(), Some(143));
     assert_eq!(machine.run("lab exec web -- no-such-program", "").status.code(), Some(127));
     assert_has(&machine.refuses("lab exec nobody -- true", ""), &["no pod, workload or host named nobody"]);
     assert_has(&machine.says("status -o json", ""), &["\"routing\": \"direct\"", "\"active\": false"]);

@@ -95,11 +95,21 @@ fn a_broken_manifest_gets_file_line_and_cause() {
 fn nesting_aliases_and_size_have_limits() {
     let nested = |depth| format!("kind: Secret\ndata: {}{}", "[".repeat(depth), "]".repeat(depth));
     assert!(read_bytes(nested(98)).is_ok());
-    assert!(fault(&nested(100_000)).contains("limit"), "{}", fault(&nested(100_000)));
+    assert!(fault(&nested(100_000)).contains("100 levels of nesting"), "{}", fault(&nested(100_000)));
 
     let level = |n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9));
     let laughs = format!("kind: Secret\na0: &a0 x\n{}", (1..20).map(level).collect::<String>());
     assert!(fault(&laughs).contains("limit"), "{}", fault(&laughs));
+
+    let pods =
+        "{kind: Job, metadata: {name: j}, spec: {parallelism: 2000, template: {metadata: {labels: {a: b}}}}}";
+    let service = |n| {
+        format!(
+            "\n--- {{kind: Service, metadata: {{name: s{n}}}, spec: {{clusterIP: None, selector: {{a: b}}}}}}"
+        )
+    };
+    let product = format!("{pods}{}", (0..101).map(service).collect::<String>());
+    assert!(fault(&product).contains("s100: the cluster would have over 200000 endpoints"));
 
     let endless = manifests::read(&["/dev/zero"]).unwrap_err().to_string();
     assert!(endless.starts_with("/dev/zero: ") && endless.contains("64 MiB"), "{endless}");

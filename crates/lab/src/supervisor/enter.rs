@@ -7,14 +7,17 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
-use std::process::{self, Child, Command, Stdio};
+use std::process::{self, Child, Command, ExitStatus, Stdio};
+use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::prctl::set_pdeathsig;
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signalfd::SignalFd;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::Pid;
 use parking_lot::Mutex;
 use podwire_kernel::netns::Netns;
 use podwire_model::Printable;
@@ -44,7 +47,12 @@ impl Processes {
 
     pub fn end(&self) {
         let mut first = self.first.lock();
-        let _ = first.kill().and_then(|()| first.wait());
+        let _ = first.kill();
+        // Its end waits for others to reap their children in it, and a suspended `lab exec` does not.
+        let start = Instant::now();
+        crate::poll(|| {
+            (!matches!(first.try_wait(), Ok(None)) || start.elapsed().as_secs() >= 5).then_some(())
+        });
     }
 }
 
@@ -114,9 +122,7 @@ impl Place {
                 return Ok(if cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 });
             }
         };
-        // The terminal sends these to the command too, and it decides what they mean.
-        (Signal::SIGINT | Signal::SIGQUIT).thread_block()?;
-        let status = child.wait()?;
+        let status = attend(&mut child)?;
         Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
     }
 
@@ -160,5 +166,21 @@ impl Place {
             }
         }
         Ok(umount2("/sys", MntFlags::MNT_DETACH)?)
+    }
+}
+
+/// Waits for the command, and passes on to it the signals that would end this process.
+fn attend(child: &mut Child) -> Result<ExitStatus> {
+    let awaited = Signal::SIGCHLD | Signal::SIGHUP | Signal::SIGINT | Signal::SIGQUIT | Signal::SIGTERM;
+    awaited.thread_block()?;
+    let signals = SignalFd::new(&awaited)?;
+    loop {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status);
+        }
+        // Only what a process sent. What comes from the terminal reaches the command by itself.
+        if let Some(sent) = signals.read_signal()?.filter(|signal| signal.ssi_code <= nix::libc::SI_USER) {
+            kill(Pid::from_raw(child.id() as i32), Signal::try_from(sent.ssi_signo as i32)?)?;
+        }
     }
 }

@@ -7,7 +7,7 @@ use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Vis
 use serde_json::Value;
 use serde_saphyr::{DefaultMessageFormatter, MessageFormatter, Spanned};
 
-use super::{Origin, Result};
+use super::{MAX_BYTES, Origin, Result};
 
 const MAX_DEPTH: usize = 100;
 const STACK_BYTES: usize = 32 << 20;
@@ -76,6 +76,7 @@ fn parse(file: &Arc<str>, text: &str) -> Result<Vec<Node>> {
             max_depth: MAX_DEPTH,
             max_nodes: MAX_VALUES,
             max_events: 3 * MAX_VALUES,
+            max_total_scalar_bytes: MAX_BYTES as usize,
             max_documents: MAX_VALUES,
             // The limit on what aliases expand to is what guards memory.
             enforce_alias_anchor_ratio: false,
@@ -91,6 +92,13 @@ fn parse(file: &Arc<str>, text: &str) -> Result<Vec<Node>> {
     serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
         let line = error.location().map(|location| location.line()).filter(|&line| line > 0);
         let cause = DefaultMessageFormatter.format_message(error.original_error());
+        if error.budget_breach().is_some() || cause.contains("limit exceeded") {
+            return Origin { file: file.clone(), line }.error(format_args!(
+                "this is past a file's limits: {MAX_DEPTH} levels of nesting, {MAX_VALUES} values, \
+                 {MAX_ALIASED_VALUES} of them from aliases, and {} MiB of text ({cause})",
+                MAX_BYTES >> 20
+            ));
+        }
         let advice = line.and_then(|line| advice(text, line as usize)).map(|it| format!("; {it}"));
         Origin { file: file.clone(), line }.error(format_args!("{cause}{}", advice.unwrap_or_default()))
     })

@@ -52,7 +52,8 @@ impl Simulation {
                 Spec::Namespace | Spec::Node(_) | Spec::Endpoints(_) | Spec::Workload(_) => {}
             }
         }
-        objects.into_iter().map(|(kind, object)| (kind, values::without_nulls(object))).collect()
+        objects.iter_mut().for_each(|(_, object)| values::drop_nulls(object));
+        objects
     }
 
     /// Those that are declared, and those that an object is in.
@@ -71,13 +72,20 @@ impl Simulation {
         })
     }
 
+    pub(super) fn selected<'a>(
+        &'a self,
+        meta: &'a Meta,
+        service: &'a Service,
+    ) -> impl Iterator<Item = &'a Pod> {
+        let namespace = &meta.name.namespace;
+        (self.pods.range(ObjectName::new(namespace.clone(), "")..))
+            .take_while(move |(name, _)| service.has_selector() && name.namespace == *namespace)
+            .filter_map(|(_, pod)| service.selects(pod).then_some(pod))
+    }
+
     fn slices(&self, meta: &Meta, service: &Service, given: &Allocation) -> Vec<Value> {
         if service.has_selector() {
-            let namespace = &meta.name.namespace;
-            let pods: Vec<&Pod> = (self.pods.range(ObjectName::new(namespace.clone(), "")..))
-                .take_while(|(name, _)| name.namespace == *namespace)
-                .filter_map(|(_, pod)| service.selects(pod).then_some(pod))
-                .collect();
+            let pods: Vec<&Pod> = self.selected(meta, service).collect();
             return Endpoints::of_pods((meta, service), &given.families, &pods, &self.nodes)
                 .slices(meta, service);
         }

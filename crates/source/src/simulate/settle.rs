@@ -10,6 +10,9 @@ use super::workload::Scheduler;
 use super::{Layout, MAX_NODES, Simulation, allocate};
 use crate::manifests::Errors;
 
+/// Pods times the Services that select them, so a short manifest can ask for very many.
+const MAX_ENDPOINTS: usize = 200_000;
+
 impl Simulation {
     pub(super) fn settle(&mut self, errors: &mut Errors) {
         let mut resources: Vec<_> = self.resources.clone().into_iter().collect();
@@ -80,6 +83,14 @@ impl Simulation {
                 _ => {}
             }
         }
+        let mut endpoints =
+            services.iter().flat_map(|&(meta, service)| self.selected(meta, service).map(move |_| meta));
+        if let Some(meta) = endpoints.nth(MAX_ENDPOINTS) {
+            let cause =
+                format!("Service {}: the cluster would have over {MAX_ENDPOINTS} endpoints", meta.name);
+            errors.0.push(meta.origin.error(cause));
+        }
+        drop(endpoints);
         match allocate::allocate(&services, &self.allocations, &self.layout.families, &ranges) {
             Ok(allocations) => self.allocations = allocations,
             Err(refused) => errors.0.extend(refused.0),

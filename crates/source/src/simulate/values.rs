@@ -143,14 +143,18 @@ pub(super) fn overlay(base: &mut Value, over: Value) {
                 overlay(&mut base[key], value);
             }
         }
-        Value::Array(items) => *base = items.into_iter().map(without_nulls).collect(),
-        scalar => *base = scalar,
+        other => *base = other,
     }
 }
 
 /// The API leaves out what is not set.
-pub(super) fn without_nulls(value: Value) -> Value {
-    let mut clean = Value::Null;
-    overlay(&mut clean, value);
-    clean
+pub(super) fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Object(members) => members.retain(|_, member| {
+            drop_nulls(member);
+            !member.is_null()
+        }),
+        _ => {}
+    }
 }
