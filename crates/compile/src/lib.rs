@@ -9,30 +9,29 @@ mod claims;
 mod cluster;
 mod dns_address;
 mod fabric;
+mod ledger;
 mod names;
 mod nodes;
 mod problems;
 mod service;
+mod surroundings;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 pub use fabric::{fabric, link_mtu};
-use foldhash::HashMap;
 use ipnet::IpNet;
 use podwire_model::cluster::{Change, Object};
 use podwire_model::names::NameChange;
 use podwire_model::settings::Settings;
-use podwire_model::tables::{
-    ClusterIpOwner, Delta, Frontend, FrontendKey, FrontendKind, HealthCheck, Network, Tables,
-};
-use podwire_model::{Kind, Name, ObjectName, ObjectRef, Problem};
+use podwire_model::tables::{Delta, Network, Tables};
+use podwire_model::{Kind, Name, ObjectName, ObjectRef};
 
-use crate::claims::{Claims, Rank};
 use crate::cluster::Cluster;
+use crate::ledger::Ledger;
 use crate::problems::{Origin, Problems};
-use crate::service::Surroundings;
+use crate::surroundings::{Surroundings, api_service};
 
 /// Compiles the cluster for one node.
 #[derive(Debug)]
@@ -41,24 +40,12 @@ pub struct Compiler {
     cluster: Cluster,
     around: Surroundings,
     api_server: Vec<SocketAddr>,
-    frontends: Claims<FrontendKey, Arc<Frontend>>,
-    cluster_ips: Claims<IpAddr, ClusterIpOwner>,
-    health_checks: Claims<u16, HealthCheck>,
-    claimed: HashMap<ObjectName, Claimed>,
-    dns_keys: Vec<FrontendKey>,
+    ledger: Ledger,
     /// Every node's podCIDRs, routed or not: disjoint and sorted.
     pod_ranges: Vec<IpNet>,
     problems: Problems,
     name_changes: Vec<NameChange>,
     tables: Tables,
-}
-
-/// What to withdraw when a Service changes.
-#[derive(Debug, Default)]
-struct Claimed {
-    frontends: Vec<FrontendKey>,
-    cluster_ips: Vec<IpAddr>,
-    health_port: Option<u16>,
 }
 
 impl Compiler {
@@ -71,11 +58,7 @@ impl Compiler {
             cluster,
             around: Surroundings { node, ..Surroundings::default() },
             api_server,
-            frontends: Claims::default(),
-            cluster_ips: Claims::default(),
-            health_checks: Claims::default(),
-            claimed: HashMap::default(),
-            dns_keys: Vec::new(),
+            ledger: Ledger::default(),
             pod_ranges: Vec::new(),
             problems: Problems::default(),
             name_changes: Vec::new(),
@@ -155,14 +138,12 @@ impl Compiler {
                 self.compile_rules(name);
             }
         }
-        delta.cluster_ips = self.cluster_ips.settle(&mut self.tables.cluster_ips, |_, _| {});
-        delta.health_checks = self.health_checks.settle(&mut self.tables.health_checks, |_, _| {});
+        delta.cluster_ips = self.ledger.settle_cluster_ips(&mut self.tables);
+        delta.health_checks = self.ledger.settle_health_checks(&mut self.tables);
         if network_changed || delta.cluster_ips.iter().any(|edit| self.in_a_pod_range(edit.key)) {
             delta.network = self.compile_network();
         }
-        delta.frontends = self.frontends.settle(&mut self.tables.frontends, |key, claims| {
-            self.problems.set(&mut self.tables.problems, Origin::Contest(key), losers(key, claims));
-        });
+        delta.frontends = self.ledger.settle_frontends(&mut self.tables, &mut self.problems);
         delta.names = std::mem::take(&mut self.name_changes);
         delta.problems = self.problems.take_fresh();
         delta
@@ -170,26 +151,7 @@ impl Compiler {
 
     fn look_around(&mut self) {
         let cluster = &mut self.cluster;
-        let node = cluster.nodes.get(&self.around.node);
-        let mut ranges = self.settings.services.ranges.clone();
-        if ranges.is_empty() {
-            ranges.extend(cluster.service_cidrs.values().flatten());
-        }
-        let mut api_servers = self.api_server.clone();
-        for slice in cluster.slices_of(&api_service()) {
-            for port in &slice.ports {
-                api_servers.extend(
-                    slice.endpoints.iter().map(|endpoint| SocketAddr::new(endpoint.address, port.port)),
-                );
-            }
-        }
-        let around = Surroundings {
-            node: self.around.node.clone(),
-            zone: node.and_then(|node| node.zone.clone()),
-            node_addresses: node.map(|node| node.addresses.clone()).unwrap_or_default(),
-            service_ranges: IpNet::aggregate(&ranges),
-            api_servers: api_servers.into_iter().collect(),
-        };
+        let around = Surroundings::of(&self.around.node, cluster, &self.settings.services, &self.api_server);
         if around != self.around {
             self.around = around;
             cluster.changed_services.extend(cluster.services.keys().cloned());
@@ -207,39 +169,13 @@ impl Compiler {
     }
 
     fn compile_rules(&mut self, name: ObjectName) {
-        let before = self.claimed.remove(&name).unwrap_or_default();
-        let own = |rank: &Rank| rank.service == name && rank.kind != FrontendKind::Dns;
-        before.frontends.into_iter().for_each(|key| self.frontends.withdraw(key, own));
-        before.cluster_ips.into_iter().for_each(|address| self.cluster_ips.withdraw(address, own));
-        before.health_port.into_iter().for_each(|port| self.health_checks.withdraw(port, own));
-
+        self.ledger.withdraw(&name);
         let mut problems = Vec::new();
         if let Some(service) = self.cluster.services.get(&name) {
-            let demands = service::demands(
-                service,
-                self.cluster.slices_of(&name),
-                &self.around,
-                &self.settings.services,
-            );
-            let claimed = Claimed {
-                frontends: demands.frontends.iter().map(|&(key, _)| key).collect(),
-                cluster_ips: service.cluster_ips.clone(),
-                health_port: demands.health_check.as_ref().map(|&(port, _)| port),
-            };
-            let rank = |kind| Rank { kind, created: service.created, service: name.clone() };
-            for (key, frontend) in demands.frontends {
-                self.frontends.add(key, rank(frontend.kind), frontend);
-            }
-            let owner =
-                if service.other_proxy { ClusterIpOwner::OtherProxy } else { ClusterIpOwner::Podwire };
-            for &address in &service.cluster_ips {
-                self.cluster_ips.add(address, rank(FrontendKind::ClusterIp), owner);
-            }
-            if let Some((port, check)) = demands.health_check {
-                self.health_checks.add(port, rank(FrontendKind::NodePort), check);
-            }
-            self.claimed.insert(name.clone(), claimed);
-            problems = demands.problems;
+            let slices = self.cluster.slices_of(&name);
+            let mut demands = service::demands(service, slices, &self.around, &self.settings.services);
+            problems = std::mem::take(&mut demands.problems);
+            self.ledger.claim(service, demands);
         }
         self.problems.set(&mut self.tables.problems, Origin::Service(name), problems);
     }
@@ -263,36 +199,9 @@ impl Compiler {
             service_ranges: around.service_ranges.clone(),
             dns_addresses: dns_address::addresses(&self.settings.dns, cluster),
         };
-
-        for key in self.dns_keys.drain(..) {
-            self.frontends.withdraw(key, |rank| rank.kind == FrontendKind::Dns);
-        }
-        for (key, frontend) in dns_address::frontends(&network, &cluster.nodes) {
-            self.dns_keys.push(key);
-            self.frontends.add(
-                key,
-                Rank { kind: frontend.kind, created: 0, service: frontend.service.clone() },
-                frontend,
-            );
-        }
+        self.ledger.claim_for_dns(dns_address::frontends(&network, &cluster.nodes));
         std::mem::replace(&mut self.tables.network, network) != self.tables.network
     }
-}
-
-fn api_service() -> ObjectName {
-    ObjectName::new("default", "kubernetes")
-}
-
-fn losers(key: FrontendKey, claims: &[(Rank, Arc<Frontend>)]) -> Vec<Problem> {
-    let Some(((winner, _), others)) = claims.split_first() else { return Vec::new() };
-    (others.iter().filter(|(rank, _)| rank.service != winner.service))
-        .map(|(rank, _)| Problem {
-            object: ObjectRef { kind: Kind::Service, name: rank.service.clone() },
-            reason: "AddressTaken".into(),
-            cause: format!("{key} is not served for it, because Service {} has it", winner.service),
-            fix: "use another address or port".into(),
-        })
-        .collect()
 }
 
 /// Inserts or removes, and returns what was there.

@@ -26,7 +26,19 @@ pub(crate) fn route(
 ) -> Routed {
     let mut routed = Routed::default();
     let holders = address_holders(nodes, &mut routed.problems);
-    let rivals = overlapping(nodes);
+    let hidden_by = |range: IpNet| {
+        let span = range.network()..=range.broadcast();
+        if let Some((address, holder)) = holders.range(span.clone()).next() {
+            Some(format!("the address {address} of Node {holder}"))
+        } else if let Some(other) = service_ranges.iter().find(|&&other| overlap(range, other)) {
+            Some(format!("the Service range {other}"))
+        } else {
+            cluster_ips.range(span).next().map(|(address, _)| format!("the ClusterIP {address}"))
+        }
+    };
+    // A range that is refused anyway is nobody's rival, or one Node with 10.0.0.0/8 would cut off all others.
+    let claims = nodes.values().flat_map(|node| node.pod_ranges.iter().map(|&range| (range, &node.name)));
+    let rivals = overlapping(claims.filter(|&(range, _)| hidden_by(range).is_none()).collect());
     let own_addresses = nodes.get(this_node).map(primary_addresses).unwrap_or_default();
 
     for node in nodes.values() {
@@ -34,23 +46,7 @@ pub(crate) fn route(
         let mut pod_ranges = Vec::new();
         let mut contested = false;
         for &range in &node.pod_ranges {
-            let span = range.network()..=range.broadcast();
-            let hidden = None
-                .or_else(|| {
-                    holders
-                        .range(span.clone())
-                        .next()
-                        .map(|(address, holder)| format!("the address {address} of Node {holder}"))
-                })
-                .or_else(|| {
-                    service_ranges
-                        .iter()
-                        .find(|&&other| overlap(range, other))
-                        .map(|other| format!("the Service range {other}"))
-                })
-                .or_else(|| {
-                    cluster_ips.range(span).next().map(|(address, _)| format!("the ClusterIP {address}"))
-                });
+            let hidden = hidden_by(range);
             let rival = rivals
                 .get(&(&node.name, range))
                 .map(|(name, other)| format!("podCIDR {other} of Node {name}"));
@@ -106,12 +102,11 @@ fn address_holders<'a>(
 type Claim<'a> = (&'a Name, IpNet);
 
 /// For each pod range that overlaps another, one of those others.
-fn overlapping(nodes: &BTreeMap<Name, Node>) -> BTreeMap<Claim<'_>, Claim<'_>> {
-    let claims = nodes.values().flat_map(|node| node.pod_ranges.iter().map(|&range| (range, &node.name)));
+fn overlapping(claims: BTreeSet<(IpNet, &Name)>) -> BTreeMap<Claim<'_>, Claim<'_>> {
     let mut rivals = BTreeMap::new();
     // Ranges either nest or are apart, and in sorted order the outer one comes first.
     let mut outer: Option<Claim> = None;
-    for (range, name) in claims.collect::<BTreeSet<_>>() {
+    for (range, name) in claims {
         match outer {
             Some(around) if around.1.contains(&range) => {
                 rivals.entry(around).or_insert((name, range));

@@ -8,19 +8,10 @@ use ipnet::IpNet;
 use podwire_model::cluster::{EndpointSlice, Service, ServicePort, TrafficPolicy};
 use podwire_model::settings::ServiceSettings;
 use podwire_model::tables::{Action, Frontend, FrontendKey, FrontendKind, HealthCheck};
-use podwire_model::{Family, Kind, Name, ObjectRef, Problem, Protocol};
+use podwire_model::{Family, Kind, ObjectRef, Problem, Protocol};
 
 use crate::backends::Candidates;
-
-/// All that a Service's rules depend on besides itself and its slices. It seldom changes.
-#[derive(Debug, Default, Clone, PartialEq, Eq)]
-pub(crate) struct Surroundings {
-    pub node: Name,
-    pub zone: Option<Name>,
-    pub node_addresses: Vec<IpAddr>,
-    pub service_ranges: Vec<IpNet>,
-    pub api_servers: BTreeSet<SocketAddr>,
-}
+use crate::surroundings::Surroundings;
 
 #[derive(Debug, Default)]
 pub(crate) struct Demands {

@@ -1,0 +1,7 @@
+//! Objects in, Tables out, as `node-0` sees them. Every scenario is also run in reverse, one object at
+//! a time, and taken apart again.
+
+mod addresses;
+mod endpoints;
+mod network;
+mod support;
