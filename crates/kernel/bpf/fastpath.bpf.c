@@ -3,7 +3,8 @@
  * Carries the packets of established connections past the host's IP stack, and decides nothing.
  *
  * Every check comes before the first write, so a packet that is in any way unusual goes on to
- * nftables as it came.
+ * nftables as it came. For the packets that nftables must see, it also does the tunnel device's work
+ * of adding and stripping the outer headers, which spares them a second trip through the stack.
  */
 #include "connection.h"
 #include "tunnel.h"
@@ -11,14 +12,7 @@
 /* On to the next program, if any, and then the stack. */
 #define SLOW TC_ACT_UNSPEC
 
-enum origin { FROM_POD, FROM_WIRE, FROM_TUNNEL };
-
-struct arrival {
-	enum origin origin;
-	/* For FROM_TUNNEL. */
-	bool outer_v6;
-	const struct address *sender;
-};
+enum origin { FROM_POD, FROM_WIRE, FROM_TUNNEL, FROM_STACK };
 
 static __always_inline void count(__u32 counter)
 {
@@ -36,19 +30,17 @@ static __always_inline const struct route *route_to(const struct address *addres
 }
 
 /* Whether the packet came by the way on which its source address lies. */
-static __always_inline bool is_genuine(const struct __sk_buff *skb, struct arrival arrival, const struct address *source)
+static __always_inline bool is_genuine(const struct __sk_buff *skb, enum origin origin, const struct address *source)
 {
 	const struct route *route;
 
-	if (arrival.origin == FROM_POD) {
+	if (origin == FROM_POD) {
 		const struct pod *pod = bpf_map_lookup_elem(&pods, source);
 
 		return pod && pod->link == skb->ifindex;
 	}
 	route = route_to(source);
-	if (arrival.origin == FROM_WIRE)
-		return !route || route->way == WAY_DIRECT;
-	return route && route->way >= WAY_TUNNEL_ON_LINK && same_address(&route->via, arrival.sender);
+	return !route || route->way == WAY_DIRECT;
 }
 
 /* Asks the routing table. False unless the packet fits and leaves by the uplink. */
@@ -72,31 +64,30 @@ static __always_inline bool find_next_hop(struct __sk_buff *skb, const struct co
 	return result == BPF_FIB_LKUP_RET_SUCCESS && fib.ifindex == config->uplink;
 }
 
-static __always_inline int send_on_uplink(const struct config *config, const struct address *next_hop, enum counter way)
+static __always_inline int send_on_uplink(const struct config *config, const struct address *next_hop)
 {
 	bool v6 = !is_ipv4(next_hop);
 	struct bpf_redir_neigh neighbour = {.nh_family = v6 ? AF_INET6 : AF_INET};
 
 	store_address(neighbour.ipv6_nh, next_hop, v6);
-	count(way);
 	return bpf_redirect_neigh(config->uplink, &neighbour, sizeof(neighbour), 0);
 }
 
-static __always_inline int send_to_pod(struct __sk_buff *skb, const struct config *config, const struct pod *pod, bool v6)
+static __always_inline bool address_frame(struct __sk_buff *skb, const __u8 *to, const __u8 *from, bool v6)
 {
 	struct ethhdr *ethernet = peek(skb, 0, ETH_HLEN);
 
 	if (!ethernet)
-		return TC_ACT_SHOT;
-	__builtin_memcpy(ethernet->h_dest, pod->mac, ETH_ALEN);
-	__builtin_memcpy(ethernet->h_source, config->gateway_mac, ETH_ALEN);
+		return false;
+	__builtin_memcpy(ethernet->h_dest, to, ETH_ALEN);
+	__builtin_memcpy(ethernet->h_source, from, ETH_ALEN);
 	ethernet->h_proto = ether_type(v6);
-	count(TO_POD);
-	return bpf_redirect_peer(pod->link, 0);
+	return true;
 }
 
-static __always_inline int send_in_tunnel(struct __sk_buff *skb, const struct config *config, const struct route *route,
-					  const struct packet *packet, const struct ends *to, bool v6, bool outer_v6)
+/* Without `to`, the stack has already translated the packet and counted its hop. */
+static __always_inline int wrap(struct __sk_buff *skb, const struct config *config, const struct route *route,
+				const struct packet *packet, const struct ends *to, bool v6, bool outer_v6)
 {
 	__u32 hash = bpf_get_hash_recalc(skb);
 	struct address next_hop = route->via;
@@ -110,21 +101,35 @@ static __always_inline int send_in_tunnel(struct __sk_buff *skb, const struct co
 	}
 	if (!make_room(skb, outer_v6))
 		return SLOW;
-	if (!fill_room(skb, config, route, packet, hash, v6, outer_v6) ||
-	    !rewrite(skb, ETH_HLEN + overhead(outer_v6), v6, packet, to))
+	if (!fill_room(skb, config, route, packet, hash, v6, outer_v6))
 		return TC_ACT_SHOT;
-	return send_on_uplink(config, &next_hop, TO_TUNNEL);
+	if (to) {
+		if (!rewrite(skb, ETH_HLEN + overhead(outer_v6), v6, packet, to))
+			return TC_ACT_SHOT;
+		count(TO_TUNNEL);
+	}
+	return send_on_uplink(config, &next_hop);
 }
 
-static __always_inline int forward(struct __sk_buff *skb, const struct config *config, struct arrival arrival,
-				   const struct packet *packet, bool v6)
+static __always_inline int send_in_tunnel(struct __sk_buff *skb, const struct config *config, const struct route *route,
+					  const struct packet *packet, const struct ends *to, bool v6)
+{
+	return is_ipv4(&route->via) ? wrap(skb, config, route, packet, to, v6, false) :
+				      wrap(skb, config, route, packet, to, v6, true);
+}
+
+/* `outer_v6` counts only for FROM_TUNNEL. */
+static __always_inline int forward(struct __sk_buff *skb, const struct config *config, enum origin origin,
+				   const struct packet *packet, bool v6, bool outer_v6)
 {
 	const struct route *route = NULL;
 	struct address next_hop = {};
 	const struct pod *pod;
 	struct ends to;
 
-	if (!translate(skb, config, packet, v6, &to) || !is_genuine(skb, arrival, &packet->ends.source))
+	if (packet->opens_or_closes || !translate(skb, config, packet, v6, &to))
+		return SLOW;
+	if (origin != FROM_TUNNEL && !is_genuine(skb, origin, &packet->ends.source))
 		return SLOW;
 
 	pod = bpf_map_lookup_elem(&pods, &to.destination);
@@ -134,11 +139,10 @@ static __always_inline int forward(struct __sk_buff *skb, const struct config *c
 	} else if (!config->uplink) {
 		return SLOW;
 	} else if ((route = route_to(&to.destination))) {
-		if (route->way == WAY_LOCAL || packet->wire_length > route->mtu || arrival.origin == FROM_TUNNEL)
+		if (route->way == WAY_LOCAL || packet->wire_length > route->mtu || origin == FROM_TUNNEL)
 			return SLOW;
 		if (route->way != WAY_DIRECT)
-			return is_ipv4(&route->via) ? send_in_tunnel(skb, config, route, packet, &to, v6, false) :
-						      send_in_tunnel(skb, config, route, packet, &to, v6, true);
+			return send_in_tunnel(skb, config, route, packet, &to, v6);
 		next_hop = route->via;
 	} else {
 		/* The kernel routes between translating the destination and translating the source. */
@@ -150,27 +154,62 @@ static __always_inline int forward(struct __sk_buff *skb, const struct config *c
 			return SLOW;
 	}
 
-	if (arrival.origin == FROM_TUNNEL &&
-	    !(can_strip(skb, config, packet, v6, arrival.outer_v6, pod) && strip(skb, config, v6, arrival.outer_v6)))
+	if (origin == FROM_TUNNEL && !(can_strip(skb, config, packet, v6, outer_v6, pod) && strip(skb, config, v6, outer_v6)))
 		return SLOW;
 	if (!rewrite(skb, ETH_HLEN, v6, packet, &to))
 		return TC_ACT_SHOT;
-	return pod ? send_to_pod(skb, config, pod, v6) : send_on_uplink(config, &next_hop, route ? TO_DIRECT : TO_OUTSIDE);
+	if (!pod) {
+		count(route ? TO_DIRECT : TO_OUTSIDE);
+		return send_on_uplink(config, &next_hop);
+	}
+	count(TO_POD);
+	return address_frame(skb, pod->mac, config->gateway_mac, v6) ? bpf_redirect_peer(pod->link, 0) : TC_ACT_SHOT;
+}
+
+static __always_inline int unwrap(struct __sk_buff *skb, const struct config *config, const struct address *sender,
+				  bool v6, bool outer_v6)
+{
+	const struct route *route;
+	struct packet packet;
+	int verdict;
+
+	if (!parse(skb, ETH_HLEN + overhead(outer_v6), v6, &packet))
+		return SLOW;
+	/* The sender must be the node on which the inner source lives. */
+	route = route_to(&packet.ends.source);
+	if (!route || route->way < WAY_TUNNEL_ON_LINK || !same_address(&route->via, sender))
+		return SLOW;
+	verdict = forward(skb, config, FROM_TUNNEL, &packet, v6, outer_v6);
+	if (verdict != SLOW)
+		return verdict;
+
+	/* On to nftables, as if the tunnel device had received it. */
+	if (!can_strip(skb, config, &packet, v6, outer_v6, !skb->gso_size) || !strip(skb, config, v6, outer_v6))
+		return SLOW;
+	if (!address_frame(skb, config->tunnel_mac, route->tunnel_mac, v6))
+		return TC_ACT_SHOT;
+	return bpf_redirect(config->tunnel_device, BPF_F_INGRESS);
 }
 
 static __always_inline int from_tunnel(struct __sk_buff *skb, const struct config *config, const struct packet *outer,
 				       bool outer_v6)
 {
-	struct arrival arrival = {FROM_TUNNEL, outer_v6, &outer->ends.source};
 	__be16 type = inner_type(skb, config, outer, outer_v6);
-	__u32 at = ETH_HLEN + overhead(outer_v6);
-	struct packet inner;
 
 	if (type == ether_type(false))
-		return parse(skb, at, false, &inner) ? forward(skb, config, arrival, &inner, false) : SLOW;
+		return unwrap(skb, config, &outer->ends.source, false, outer_v6);
 	if (type == ether_type(true))
-		return parse(skb, at, true, &inner) ? forward(skb, config, arrival, &inner, true) : SLOW;
+		return unwrap(skb, config, &outer->ends.source, true, outer_v6);
 	return SLOW;
+}
+
+static __always_inline int to_tunnel(struct __sk_buff *skb, const struct config *config, const struct packet *packet, bool v6)
+{
+	const struct route *route = route_to(&packet->ends.destination);
+
+	if (!config->uplink || !route || route->way < WAY_TUNNEL_ON_LINK || packet->wire_length > route->mtu)
+		return SLOW;
+	return send_in_tunnel(skb, config, route, packet, NULL, v6);
 }
 
 static __always_inline int receive_ip(struct __sk_buff *skb, enum origin origin, bool v6)
@@ -180,14 +219,16 @@ static __always_inline int receive_ip(struct __sk_buff *skb, enum origin origin,
 
 	if (!settings || !parse(skb, ETH_HLEN, v6, &packet))
 		return SLOW;
+	if (origin == FROM_STACK)
+		return to_tunnel(skb, settings, &packet, v6);
 	if (origin == FROM_WIRE && packet.protocol == IPPROTO_UDP && packet.ends.port[1] == settings->tunnel_port)
 		return from_tunnel(skb, settings, &packet, v6);
-	return forward(skb, settings, (struct arrival){origin}, &packet, v6);
+	return forward(skb, settings, origin, &packet, v6, false);
 }
 
 static __always_inline int receive(struct __sk_buff *skb, enum origin origin)
 {
-	if (skb->pkt_type != PACKET_HOST || skb->vlan_present)
+	if ((origin != FROM_STACK && skb->pkt_type != PACKET_HOST) || skb->vlan_present)
 		return SLOW;
 	if (skb->protocol == ether_type(false))
 		return receive_ip(skb, origin, false);
@@ -206,6 +247,13 @@ SEC("tc")
 int podwire_uplink(struct __sk_buff *skb)
 {
 	return receive(skb, FROM_WIRE);
+}
+
+/* On the tunnel device's way out. */
+SEC("tc")
+int podwire_tunnel(struct __sk_buff *skb)
+{
+	return receive(skb, FROM_STACK);
 }
 
 char LICENSE[] SEC("license") = "Dual BSD/GPL";

@@ -19,6 +19,7 @@ struct config {
 	struct address tunnel_address;
 	/* Zero where the uplink is not Ethernet. */
 	__u32 uplink;
+	__u32 tunnel_device;
 	__u32 stamp_mask;
 	__u32 stamp;
 	struct timeout tcp;

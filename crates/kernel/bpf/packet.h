@@ -26,6 +26,8 @@ struct packet {
 	__u32 wire_length;
 	__u8 protocol;
 	__u8 ecn;
+	/* TCP with SYN, FIN or RST, which conntrack must see. */
+	bool opens_or_closes;
 };
 
 static __always_inline __u32 ip_hlen(bool v6)
@@ -111,15 +113,16 @@ static __always_inline bool parse(struct __sk_buff *skb, __u32 at, bool v6, stru
 		length = bpf_ntohs(ip->tot_len);
 	}
 	packet->ends.ports = *(__be32 *)(header + ip_hlen(v6));
+	packet->opens_or_closes = false;
 	if (at + length > skb->len)
 		return false;
 
 	if (packet->protocol == IPPROTO_TCP) {
 		__u8 *tcp = fetch(skb, at + ip_hlen(v6), TCP_HLEN);
 
-		/* Conntrack must see a connection open and close. */
-		if (!tcp || (tcp[13] & TCP_FIN_SYN_RST_ACK) != TCP_ACK)
+		if (!tcp)
 			return false;
+		packet->opens_or_closes = (tcp[13] & TCP_FIN_SYN_RST_ACK) != TCP_ACK;
 		transport_hlen = (tcp[12] >> 4) * 4;
 	} else if (packet->protocol != IPPROTO_UDP) {
 		return false;

@@ -44,14 +44,17 @@ static __always_inline __be16 inner_type(struct __sk_buff *skb, const struct con
 	return vxlan->inner.h_proto;
 }
 
-/* Whether the headers can come off and leave a packet that the kernel still understands. */
+/*
+ * Whether the headers can come off and leave a packet that the kernel still understands.
+ * `as_it_is` says that no device will have to cut it into segments.
+ */
 static __always_inline bool can_strip(const struct __sk_buff *skb, const struct config *config,
-				      const struct packet *packet, bool v6, bool outer_v6, bool to_pod)
+				      const struct packet *packet, bool v6, bool outer_v6, bool as_it_is)
 {
 	if (v6 != outer_v6 && !config->decap_to_ipv4)
 		return false;
-	/* Older kernels leave it marked as a tunnel's, which misleads whoever segments or sums it. */
-	return config->decap_udp || (to_pod && (packet->protocol == IPPROTO_TCP || !skb->gso_size));
+	/* Older kernels leave it marked as a tunnel's, which misleads whoever segments it. */
+	return config->decap_udp || (as_it_is && (packet->protocol == IPPROTO_TCP || !skb->gso_size));
 }
 
 static __always_inline bool strip(struct __sk_buff *skb, const struct config *config, bool v6, bool outer_v6)

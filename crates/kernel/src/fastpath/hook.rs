@@ -1,40 +1,53 @@
-//! Puts a program on a link's ingress, where it stays after the process is gone.
+//! Puts a program on a link, where it stays after the process is gone.
 //!
 //! Uses a tc filter. A tcx attachment waits for an RCU grace period with the routing lock held, both
 //! when it is made and when its link goes, which would slow every pod's start and end.
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 
-use libbpf_rs::{ErrorKind, TC_INGRESS, TcHook, TcHookBuilder};
+use libbpf_rs::{ProgramHandle, TC_EGRESS, TC_INGRESS, TcHook, TcHookBuilder};
 
 /// Late, so that other programs' filters (mirrors, shapers, monitors) still see every packet.
 const PRIORITY: u32 = 0x7077;
 const HANDLE: u32 = 1;
 
-fn hook(link: u32, program: BorrowedFd) -> TcHook {
-    TcHookBuilder::new(program)
-        .ifindex(link as i32)
-        .priority(PRIORITY)
-        .handle(HANDLE)
-        .replace(true)
-        .hook(TC_INGRESS)
+/// A link, by index, in its role.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hook {
+    Uplink(u32),
+    Tunnel(u32),
+    Pod(u32),
 }
 
-/// Takes the place of an earlier agent's program in one step.
-pub(super) fn attach(link: u32, program: BorrowedFd) -> libbpf_rs::Result<()> {
-    hook(link, program).create()?.attach().map(drop)
-}
-
-/// The id of the program of ours that the link has.
-pub(super) fn attached(link: u32, any: BorrowedFd) -> Option<u32> {
-    hook(link, any).query().ok()
-}
-
-pub(super) fn detach(link: u32, any: BorrowedFd) -> libbpf_rs::Result<()> {
-    if attached(link, any).is_none() {
-        return Ok(());
+impl Hook {
+    pub(super) fn link(self) -> u32 {
+        let (Hook::Uplink(link) | Hook::Tunnel(link) | Hook::Pod(link)) = self;
+        link
     }
-    hook(link, any)
-        .detach()
-        .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+
+    fn filter(self, program: BorrowedFd) -> TcHook {
+        let side = if matches!(self, Hook::Tunnel(_)) { TC_EGRESS } else { TC_INGRESS };
+        TcHookBuilder::new(program)
+            .ifindex(self.link() as i32)
+            .priority(PRIORITY)
+            .handle(HANDLE)
+            .replace(true)
+            .hook(side)
+    }
+
+    /// Takes the place of an earlier agent's program in one step.
+    pub(super) fn attach(self, program: &ProgramHandle) -> libbpf_rs::Result<()> {
+        self.filter(program.as_fd()).create()?.attach().map(drop)
+    }
+
+    pub(super) fn has(self, program: &ProgramHandle) -> bool {
+        self.filter(program.as_fd()).query().is_ok_and(|id| id == program.id())
+    }
+
+    /// Takes any agent's program off.
+    pub(super) fn detach(self) -> libbpf_rs::Result<()> {
+        // libbpf wants a descriptor here, and does not use it.
+        let mut filter = self.filter(std::io::stdin().as_fd());
+        if filter.query().is_ok() { filter.detach() } else { Ok(()) }
+    }
 }

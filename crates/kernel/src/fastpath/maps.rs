@@ -58,11 +58,17 @@ fn words(words: &[u32]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_ne_bytes()).collect()
 }
 
-pub(super) fn config(fabric: &Fabric, epoch: u8, decap: DecapFlags, sysctls: &Sysctls) -> Result<Entries> {
+pub(super) fn config(
+    fabric: &Fabric,
+    tunnel: u32,
+    epoch: u8,
+    decap: DecapFlags,
+    sysctls: &Sysctls,
+) -> Result<Entries> {
     let uplink = &fabric.uplink;
     let value = [
         &address(uplink.address)[..],
-        &words(&[if uplink.ethernet { uplink.index } else { 0 }, EPOCH_MASK, epoch_stamp(epoch)]),
+        &words(&[if uplink.ethernet { uplink.index } else { 0 }, tunnel, EPOCH_MASK, epoch_stamp(epoch)]),
         &timeout(sysctls, "netfilter/nf_conntrack_tcp_timeout_established")?,
         &timeout(sysctls, "netfilter/nf_conntrack_udp_timeout_stream")?,
         &words(&decap.0),

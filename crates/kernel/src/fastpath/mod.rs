@@ -8,12 +8,12 @@ mod maps;
 
 use std::collections::BTreeSet;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
 
 use libbpf_rs::{MapCore, MapFlags, MapHandle, ObjectBuilder, PrintLevel, ProgramHandle};
 use podwire_model::host::{Attachment, Fabric};
 use podwire_model::report::FastPathCounters;
 
+pub use self::hook::Hook;
 pub use self::maps::DecapFlags;
 use self::maps::Entries;
 use crate::sysctl::Sysctls;
@@ -24,13 +24,13 @@ const OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/fastpath.bpf.o")
 pub struct FastPath {
     pod_program: ProgramHandle,
     uplink_program: ProgramHandle,
+    tunnel_program: ProgramHandle,
     config: Map,
     pods: Map,
     routes: Map,
     counters: MapHandle,
     decap: DecapFlags,
-    uplink: Option<u32>,
-    attached_pods: BTreeSet<u32>,
+    attached: BTreeSet<Hook>,
 }
 
 /// A map, and what it holds. Only this process writes it.
@@ -42,9 +42,7 @@ struct Map {
 impl FastPath {
     /// Fails on a kernel that cannot run the program. Conntrack must be loaded.
     pub fn load(decap: DecapFlags) -> Result<FastPath> {
-        libbpf_rs::set_print(Some((PrintLevel::Warn, |_, message| {
-            tracing::debug!("{}", message.trim_end())
-        })));
+        log_libbpf();
         let action = "load the BPF program, which needs Linux 6.1 with BTF and the capability SYS_ADMIN";
         let object =
             ObjectBuilder::default().open_memory(OBJECT).and_then(|object| object.load()).bpf(action)?;
@@ -61,24 +59,24 @@ impl FastPath {
         Ok(FastPath {
             pod_program: program("podwire_pod")?,
             uplink_program: program("podwire_uplink")?,
+            tunnel_program: program("podwire_tunnel")?,
             config: map("config")?,
             pods: map("pods")?,
             routes: map("routes")?,
             counters: handle("counters")?,
             decap,
-            uplink: None,
-            attached_pods: BTreeSet::new(),
+            attached: BTreeSet::new(),
         })
     }
 
-    /// Only connections stamped with `epoch` are carried.
-    pub fn set_fabric(&mut self, fabric: &Fabric, epoch: u8, sysctls: &Sysctls) -> Result<()> {
+    /// `tunnel` is the index of the tunnel device. Only connections stamped with `epoch` are carried.
+    pub fn set_fabric(&mut self, fabric: &Fabric, tunnel: u32, epoch: u8, sysctls: &Sysctls) -> Result<()> {
         // Conntrack no longer sees the window move. Without the second, it takes a late reset for a
         // forged one and the client hangs.
         sysctls.set("netfilter/nf_conntrack_tcp_be_liberal", 1)?;
         sysctls.set("netfilter/nf_conntrack_tcp_ignore_invalid_rst", 1)?;
         self.routes.write(maps::routes(fabric))?;
-        self.config.write(maps::config(fabric, epoch, self.decap, sysctls)?)
+        self.config.write(maps::config(fabric, tunnel, epoch, self.decap, sysctls)?)
     }
 
     /// Pods that are left out take the slow path in both directions.
@@ -86,51 +84,33 @@ impl FastPath {
         self.pods.write(maps::pods(pods))
     }
 
-    /// Puts the program on the uplink and on each pod's link, if it is not known to be there.
-    /// With `verify`, asks the kernel, and returns the links from which it had been removed.
-    pub fn attach<'a>(
-        &mut self,
-        fabric: &Fabric,
-        pods: impl Iterator<Item = &'a Attachment>,
-        verify: bool,
-    ) -> Result<Vec<String>> {
+    /// Puts the programs on these hooks, where they are not known to be, and takes them off all others.
+    /// With `verify`, asks the kernel, and returns the names of the links that had lost theirs.
+    pub fn attach(&mut self, hooks: BTreeSet<Hook>, verify: bool) -> Result<Vec<String>> {
+        detach(self.attached.difference(&hooks).copied().filter(|hook| !matches!(hook, Hook::Pod(_))))?;
         let mut restored = Vec::new();
-        let mut ensure = |link: u32, name: &str, program: &ProgramHandle, known: bool| {
-            if known && (!verify || hook::attached(link, program.as_fd()) == Some(program.id())) {
-                return Ok(());
+        for &hook in &hooks {
+            let program = match hook {
+                Hook::Uplink(_) => &self.uplink_program,
+                Hook::Tunnel(_) => &self.tunnel_program,
+                Hook::Pod(_) => &self.pod_program,
+            };
+            let known = self.attached.contains(&hook);
+            if known && (!verify || hook.has(program)) {
+                continue;
             }
-            match hook::attach(link, program.as_fd()) {
-                Ok(()) => restored.extend(known.then(|| name.to_owned())),
-                // A pod can go at any moment.
-                Err(_) if !link_exists(link) => {}
-                Err(error) => return Err(error).bpf(&format!("attach the fast path to {name}")),
-            }
-            Ok(())
-        };
-        let uplink = Some(fabric.uplink.index).filter(|_| fabric.uplink.ethernet);
-        if let Some(former) = self.uplink.filter(|&former| Some(former) != uplink) {
-            detach([former])?;
+            let outcome = hook.attach(program);
+            // A pod can go at any moment.
+            let Some(name) = link_name(hook.link()) else { continue };
+            outcome.bpf(&format!("attach the fast path to {name}"))?;
+            restored.extend(known.then_some(name));
         }
-        if let Some(link) = uplink {
-            ensure(link, &fabric.uplink.name, &self.uplink_program, self.uplink == uplink)?;
-        }
-        self.uplink = uplink;
-        let mut attached = BTreeSet::new();
-        for pod in pods {
-            ensure(
-                pod.link_index,
-                &pod.link,
-                &self.pod_program,
-                self.attached_pods.contains(&pod.link_index),
-            )?;
-            attached.insert(pod.link_index);
-        }
-        self.attached_pods = attached;
+        self.attached = hooks;
         Ok(restored)
     }
 
     pub fn carries(&self, pod: &Attachment) -> bool {
-        self.attached_pods.contains(&pod.link_index)
+        self.attached.contains(&Hook::Pod(pod.link_index))
     }
 
     pub fn counters(&self) -> Result<FastPathCounters> {
@@ -155,18 +135,20 @@ impl FastPath {
     }
 }
 
-/// Takes any agent's program off these links.
-pub fn detach(links: impl IntoIterator<Item = u32>) -> Result<()> {
-    // libbpf wants a descriptor here, and does not use it.
-    let stdin = io::stdin();
-    let any: BorrowedFd = stdin.as_fd();
-    links
+/// Takes any agent's programs off these hooks.
+pub fn detach(hooks: impl IntoIterator<Item = Hook>) -> Result<()> {
+    hooks
         .into_iter()
-        .try_for_each(|link| hook::detach(link, any).bpf(&format!("take the fast path off link {link}")))
+        .try_for_each(|hook| hook.detach().bpf(&format!("take the fast path off link {}", hook.link())))
 }
 
-fn link_exists(link: u32) -> bool {
-    nix::net::if_::if_indextoname(link).is_ok_and(|name| !name.is_empty())
+/// Its messages, the verifier's among them, would otherwise go raw to standard error.
+fn log_libbpf() {
+    libbpf_rs::set_print(Some((PrintLevel::Warn, |_, message| tracing::debug!("{}", message.trim_end()))));
+}
+
+fn link_name(link: u32) -> Option<String> {
+    nix::net::if_::if_indextoname(link).ok()?.into_string().ok().filter(|name| !name.is_empty())
 }
 
 impl Map {

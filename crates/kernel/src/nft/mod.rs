@@ -265,6 +265,10 @@ impl Chain {
         Chain { hook: Some(hook), ..Chain::regular(rules) }
     }
 
+    pub fn drops_by_default(&self) -> bool {
+        self.hook.as_ref().is_some_and(|hook| hook.policy == libc::NF_DROP as u32)
+    }
+
     /// The same for the same rules, in every process.
     pub fn fingerprint(&self) -> u64 {
         addr::stable_hash(

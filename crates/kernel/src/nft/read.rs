@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ffi::CStr;
 
 use netlink_bindings::nftables::{
-    ChainAttrs, DataAttrs, GenAttrs, IterableDataAttrs, PushChainAttrs, PushTableAttrs, RuleAttrs, SetAttrs,
-    SetDescConcatAttrs, SetelemListAttrs, TableAttrs,
+    ChainAttrs, DataAttrs, GenAttrs, IterableDataAttrs, PushChainAttrs, PushRuleAttrs, PushTableAttrs,
+    RuleAttrs, SetAttrs, SetDescConcatAttrs, SetelemListAttrs, TableAttrs,
 };
 use netlink_bindings::utils::find_attr;
 use podwire_model::{Family, Name};
@@ -19,6 +19,8 @@ use super::{header, message_type};
 use crate::{Context, Result};
 
 const HEADER_BYTES: usize = 4;
+/// How the comment of each rule starts that podwire puts into another program's chain.
+const GUEST: &str = "podwire: ";
 
 impl Nft {
     /// Rises by one with every transaction of any program.
@@ -43,15 +45,35 @@ impl Nft {
         Ok(flags)
     }
 
-    pub fn has_chain(&mut self, table: Table, chain: &str) -> Result<bool> {
-        let mut found = false;
+    /// Without its rules. Absent if it or its table is.
+    pub fn chain(&mut self, table: Table, name: &str) -> Result<Option<Chain>> {
+        let mut found = None;
         let ask = |out: &mut Vec<u8>| {
             name_table(out, table);
-            PushChainAttrs::new(out).push_name_bytes(chain.as_bytes());
+            PushChainAttrs::new(out).push_name_bytes(name.as_bytes());
         };
-        let outcome = self.socket.request(message_type(libc::NFT_MSG_GETCHAIN), 0, ask, |_, _| found = true);
+        let read = |_, reply: &[u8]| found = chain(&reply[HEADER_BYTES..], table).map(|(_, chain)| chain);
+        let outcome = self.socket.request(message_type(libc::NFT_MSG_GETCHAIN), 0, ask, read);
         absent_is_fine(outcome.trying_to(format_args!("read the nftables table {}", table.name)))?;
         Ok(found)
+    }
+
+    /// podwire's own rules in another program's chain.
+    pub fn guest_rules(&mut self, table: Table, chain: &str) -> Result<Chain> {
+        let ask = |out: &mut Vec<u8>| {
+            name_table(out, table);
+            PushRuleAttrs::new(out).push_chain_bytes(chain.as_bytes());
+        };
+        let collect = |found: &mut Vec<Encoded>, reply: &[u8]| {
+            found.extend(
+                rule(&reply[HEADER_BYTES..]).map(|(_, rule)| rule).filter(|rule| rule.fingerprint != 0),
+            );
+        };
+        let rules = self.socket.dump(message_type(libc::NFT_MSG_GETRULE), ask, collect);
+        Ok(Chain {
+            hook: None,
+            rules: rules.trying_to(format_args!("read the chain {chain} of table {}", table.name))?,
+        })
     }
 
     pub fn contents(&mut self, table: Table) -> Result<Contents> {
@@ -137,15 +159,16 @@ fn chain(reply: &[u8], table: Table) -> Option<(Name, Chain)> {
 
 fn rule(reply: &[u8]) -> Option<(Name, Encoded)> {
     let rule = RuleAttrs::new(reply);
-    // Someone else's rule has no fingerprint, and so equals none of ours.
-    let ours = rule
-        .get_userdata()
-        .ok()
-        .and_then(|data| data.strip_prefix(&[FINGERPRINT, 8])?.first_chunk().copied());
-    Some((
-        text(rule.get_chain().ok()?),
-        Encoded { fingerprint: ours.map_or(0, u64::from_be_bytes), ..Encoded::default() },
-    ))
+    let data = rule.get_userdata().unwrap_or_default();
+    let fingerprint = match data.strip_prefix(&[FINGERPRINT, 8]).and_then(<[u8]>::first_chunk) {
+        Some(&bytes) => u64::from_be_bytes(bytes),
+        // `iptables-restore` keeps nothing of a rule's user data but the comment.
+        None if reply.windows(GUEST.len()).any(|bytes| bytes == GUEST.as_bytes()) => 1,
+        // Someone else's rule equals none of ours.
+        None => 0,
+    };
+    let handle = rule.get_handle().ok()?;
+    Some((text(rule.get_chain().ok()?), Encoded { fingerprint, handle, ..Encoded::default() }))
 }
 
 fn set(reply: &[u8]) -> Option<(Name, Set)> {

@@ -41,12 +41,14 @@ pub(crate) struct Rule {
     comment: Option<&'static str>,
 }
 
-/// A rule as the kernel takes it. One read back has its fingerprint alone.
+/// A rule as the kernel takes it. One read back has neither expressions nor comment.
 #[derive(Debug, Default, Clone, Eq)]
 pub(super) struct Encoded {
     pub expressions: Vec<u8>,
     pub comment: Option<&'static str>,
     pub fingerprint: u64,
+    /// Known only for one read back.
+    pub handle: u64,
 }
 
 impl PartialEq for Encoded {
@@ -120,6 +122,16 @@ impl Rule {
 
     pub fn vmap(self, key: &[Field], map: &str) -> Rule {
         self.load(key).lookup(map, Some(VERDICT_REGISTER), 0)
+    }
+
+    /// `-m connmark --mark BITS/BITS`, in the only form that `iptables` reads.
+    pub fn iptables_connmark(self, bits: u32) -> Rule {
+        let [name, revision, info] = [1, 2, 3];
+        let mark_mask_invert = [bits, bits, 0, 0].map(u32::to_ne_bytes).concat();
+        self.untyped(
+            c"match",
+            &[(name, b"connmark\0"), (revision, &1u32.to_be_bytes()), (info, &mark_mask_invert)],
+        )
     }
 
     pub fn accept(self) -> Rule {
@@ -205,7 +217,7 @@ impl Rule {
     pub(super) fn finish(self) -> Encoded {
         let fingerprint =
             addr::stable_hash(&[&self.expressions, self.comment.unwrap_or_default().as_bytes()].concat());
-        Encoded { expressions: self.expressions, comment: self.comment, fingerprint }
+        Encoded { expressions: self.expressions, comment: self.comment, fingerprint, handle: 0 }
     }
 
     fn address_bytes(&self) -> u32 {

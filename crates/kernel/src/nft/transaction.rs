@@ -111,6 +111,19 @@ impl Transaction {
         }
     }
 
+    /// Replaces podwire's rules in another program's chain, at its end, if they differ.
+    pub fn change_guest_rules(&mut self, table: Table, chain: &str, before: &Chain, after: &Chain) {
+        if before == after {
+            return;
+        }
+        for rule in &before.rules {
+            self.push(table, libc::NFT_MSG_DELRULE, 0, "delete a rule from", chain, |out| {
+                rule_of(out, table, chain).push_handle(rule.handle);
+            });
+        }
+        after.rules.iter().for_each(|rule| self.add_rule(table, chain, rule));
+    }
+
     fn change_elements(
         &mut self,
         table: Table,

@@ -1,5 +1,6 @@
 //! podwire's nftables tables: one `podwire` per family, and the agent's `podwire-agent` beside it.
 
+mod firewall;
 mod frontends;
 mod presence;
 mod skeleton;
@@ -36,6 +37,7 @@ pub(crate) fn epoch_stamp(epoch: u8) -> u32 {
 pub struct Layout {
     /// The families that get a table.
     pub families: Vec<Family>,
+    pub uplink: u32,
     pub tunnel_address: Option<IpAddr>,
     pub local_ranges: Vec<IpNet>,
     pub peer_ranges: Vec<IpNet>,
@@ -230,6 +232,15 @@ impl Rules {
         Ok(())
     }
 
+    /// Lets pod traffic through a FORWARD chain of iptables that drops by default. Says whether it wrote.
+    pub fn pass_host_firewall(&mut self) -> Result<bool> {
+        let mut transaction = Transaction::new();
+        for &family in &self.layout.families {
+            firewall::plan(&mut self.nft, &mut transaction, family, &self.layout)?;
+        }
+        self.commit(transaction)
+    }
+
     /// What the kernel would do with a new connection to this frontend.
     pub fn read_back(&mut self, key: FrontendKey) -> Result<Handling> {
         frontends::read_back(&mut self.nft, Table { family: key.family(), name: MAIN }, key)
@@ -240,7 +251,7 @@ impl Rules {
         let mut found = Vec::new();
         for (family, keyword) in [(Family::V4, "ip"), (Family::V6, "ip6")] {
             for (name, chain) in [("kube-proxy", "services"), ("nat", "KUBE-SERVICES")] {
-                if self.nft.has_chain(Table { family, name }, chain)? {
+                if self.nft.chain(Table { family, name }, chain)?.is_some() {
                     found.push(format!("chain {chain} in table {keyword} {name}"));
                 }
             }

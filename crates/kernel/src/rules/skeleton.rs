@@ -98,6 +98,8 @@ impl Skeleton<'_> {
         let mut prerouting = vec![
             (rule().is(IifGroup, POD_LINK_GROUP).not_in_set(&[Iif, Saddr], PODS).counter().drop())
                 .comment("a pod sends from its own address"),
+            (rule().is(Iif, self.layout.uplink).in_set(&[Saddr], LOCAL_RANGES).counter().drop())
+                .comment("this node's pods are not on the wire"),
         ];
         if self.family == Family::V4 {
             let from_wire = rule().within(Daddr, self.loopback()).differs(Iif, LOOPBACK_INDEX);

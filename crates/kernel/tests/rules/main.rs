@@ -10,7 +10,9 @@ use podwire_kernel::fastpath::{DecapFlags, FastPath};
 use podwire_kernel::netns::Netns;
 use podwire_kernel::rules::{Edits, Layout, Rules};
 use podwire_model::Family;
-use podwire_model::cluster::{Change, Endpoint, EndpointPort, EndpointSlice, Node, Object, Service, ServicePort, TrafficPolicy};
+use podwire_model::cluster::{
+    Change, Endpoint, EndpointPort, EndpointSlice, Node, Object, Service, ServicePort, TrafficPolicy,
+};
 use podwire_model::host::Attachment;
 use podwire_model::report::Handling;
 use podwire_model::settings::Settings;
@@ -37,6 +39,7 @@ fn layout(tables: &Tables) -> Layout {
     let network = &tables.network;
     Layout {
         families: Family::BOTH.into(),
+        uplink: 2,
         tunnel_address: "192.168.77.10".parse().ok(),
         local_ranges: network.local.iter().flat_map(|local| local.pod_ranges.clone()).collect(),
         peer_ranges: network.peers.iter().flat_map(|peer| peer.pod_ranges.clone()).collect(),
@@ -85,10 +88,16 @@ fn example() -> Tables {
         name: ObjectName::new("shop", service),
         service: service.into(),
         ports: vec![EndpointPort { name: "".into(), protocol: Protocol::Tcp, port: 8080 }],
-        endpoints: list(addresses).into_iter().map(|address| Endpoint { node: Some("node-0".into()), ..Endpoint::ready(address) }).collect(),
+        endpoints: list(addresses)
+            .into_iter()
+            .map(|address| Endpoint { node: Some("node-0".into()), ..Endpoint::ready(address) })
+            .collect(),
         triggered: None,
     };
-    let ranges = podwire_model::cluster::ServiceCidr { name: "kubernetes".into(), ranges: list("10.96.0.0/12 fd00:10:96::/112") };
+    let ranges = podwire_model::cluster::ServiceCidr {
+        name: "kubernetes".into(),
+        ranges: list("10.96.0.0/12 fd00:10:96::/112"),
+    };
     let mut compiler = compiler();
     for object in [
         Object::Node(node(0)),
@@ -198,7 +207,9 @@ fn rule_handles() -> String {
 #[test]
 fn the_verifier_accepts_the_fast_path() {
     tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG).with_test_writer().init();
-    in_new_namespace(|| assert_eq!(FastPath::load(DecapFlags::of_this_kernel()).unwrap().counters().unwrap().total(), 0));
+    in_new_namespace(|| {
+        assert_eq!(FastPath::load(DecapFlags::of_this_kernel()).unwrap().counters().unwrap().total(), 0)
+    });
 }
 
 proptest! {

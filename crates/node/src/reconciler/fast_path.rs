@@ -1,6 +1,9 @@
 //! Runs the fast path where it can run, and says why where it cannot.
 
-use podwire_kernel::fastpath::{self, DecapFlags, FastPath};
+use std::collections::BTreeSet;
+
+use podwire_kernel::fastpath::{self, DecapFlags, FastPath, Hook};
+use podwire_model::host::TUNNEL_DEVICE;
 use podwire_model::report::FastPathStatus;
 
 use super::Reconciler;
@@ -37,6 +40,7 @@ impl Acceleration {
 
 impl Reconciler {
     pub(super) fn write_fast_path(&mut self) {
+        self.tunnel = self.rtnl.find_link(TUNNEL_DEVICE).ok().flatten().map(|link| link.index);
         if matches!(self.acceleration, Acceleration::Untried) {
             if !self.settings.fast_path {
                 return self.switch_fast_path_off("fastPath is false".into());
@@ -47,7 +51,7 @@ impl Reconciler {
             }
         }
         if let (Acceleration::On { path, .. }, Some(fabric)) = (&mut self.acceleration, &self.fabric)
-            && let Err(error) = path.set_fabric(fabric, EPOCH, &self.sysctls)
+            && let Err(error) = path.set_fabric(fabric, self.tunnel.unwrap_or(0), EPOCH, &self.sysctls)
         {
             return self.switch_fast_path_off(error.to_string());
         }
@@ -64,26 +68,36 @@ impl Reconciler {
     }
 
     pub(super) fn attach_fast_path(&mut self, verify: bool) {
-        let (Acceleration::On { path, attached }, Some(fabric)) = (&mut self.acceleration, &self.fabric)
-        else {
-            return;
-        };
-        if std::mem::replace(attached, true) && !verify {
+        if !verify && !matches!(self.acceleration, Acceleration::On { attached: false, .. }) {
             return;
         }
-        match path.attach(fabric, self.pods.iter(), verify) {
+        let hooks = self.hooks();
+        let Acceleration::On { path, attached } = &mut self.acceleration else { return };
+        *attached = true;
+        match path.attach(hooks, verify) {
             Ok(restored) if restored.is_empty() => {}
             Ok(restored) => self.repaired(&format!("the fast path on {}", restored.join(", "))),
             Err(error) => self.switch_fast_path_off(error.to_string()),
         }
     }
 
+    fn hooks(&self) -> BTreeSet<Hook> {
+        let uplink = self
+            .fabric
+            .iter()
+            .filter(|fabric| fabric.uplink.ethernet)
+            .map(|fabric| Hook::Uplink(fabric.uplink.index));
+        uplink
+            .chain(self.tunnel.map(Hook::Tunnel))
+            .chain(self.pods.iter().map(|pod| Hook::Pod(pod.link_index)))
+            .collect()
+    }
+
     /// A program whose maps nobody keeps would send packets to where pods and nodes used to be.
     fn switch_fast_path_off(&mut self, reason: String) {
         tracing::info!("the fast path is off: {reason}");
         self.acceleration = Acceleration::Off(reason);
-        let uplink = self.fabric.as_ref().map(|fabric| fabric.uplink.index);
-        if let Err(error) = fastpath::detach(self.pods.iter().map(|pod| pod.link_index).chain(uplink)) {
+        if let Err(error) = fastpath::detach(self.hooks()) {
             tracing::warn!("{error}");
         }
     }

@@ -10,6 +10,7 @@ pub(super) enum Part {
     Rules,
     Gateway,
     Plugin,
+    Firewall,
     Peers,
     Routes,
     Pods,

@@ -72,6 +72,12 @@ impl Reconciler {
         if replanned || !self.settled { tracing::info!("{summary}") } else { self.repaired(&summary) }
     }
 
+    pub(super) fn pass_host_firewall(&mut self) {
+        if self.faults.check(Part::Firewall, self.rules.pass_host_firewall()) == Some(true) {
+            tracing::info!("updated the accept rules for pod traffic in iptables' FORWARD chain");
+        }
+    }
+
     /// kube-proxy's rules stay when it goes. Ours come first, but its rejects and dead backends still bite.
     pub(super) fn look_for_other_proxy(&mut self) {
         let found = if self.settings.services.enabled {

@@ -70,6 +70,8 @@ pub(crate) struct Reconciler {
     /// Reading the rules back is costly, so it takes a bounded share of the time.
     next_rules_sync: Instant,
     fabric: Option<Fabric>,
+    /// The tunnel device's index.
+    tunnel: Option<u32>,
     pods: Vec<Attachment>,
     acceleration: Acceleration,
     sweeper: Sweeper,
@@ -101,6 +103,7 @@ impl Reconciler {
             rules_known: false,
             next_rules_sync: Instant::now(),
             fabric: None,
+            tunnel: None,
             pods: Vec::new(),
             acceleration: Acceleration::Untried,
             sweeper: Sweeper::start(around.metrics.stale_flows.clone())?,
@@ -170,6 +173,7 @@ impl Reconciler {
             self.open_health_checks();
         }
         self.check_rules();
+        self.pass_host_firewall();
         self.publish_counters();
     }
 
@@ -202,6 +206,7 @@ impl Reconciler {
             crate::tuning::tune(&self.sysctls, &self.settings);
         }
         self.write_fabric(replanned);
+        self.pass_host_firewall();
         self.serve_names();
         self.write_fast_path();
         self.install_plugin();

@@ -34,8 +34,13 @@ impl Reconciler {
         let kind = match change {
             Change::Put(Object::Service(_)) => Kind::Service,
             Change::Put(Object::EndpointSlice(slice)) => {
-                // What was triggered before the first list says nothing of this agent's speed.
-                self.backlog.triggers.extend(slice.triggered.filter(|_| self.rules_known));
+                // What was triggered before the first list says nothing of this agent's speed, and a
+                // slice keeps its old trigger time through some of its updates.
+                let started =
+                    || Timestamp::now().as_millisecond() - self.started.elapsed().as_millis() as i64;
+                self.backlog
+                    .triggers
+                    .extend(slice.triggered.filter(|&at| self.rules_known && at >= started()));
                 Kind::EndpointSlice
             }
             Change::Remove(object) => object.kind,
@@ -193,6 +198,7 @@ impl Reconciler {
         let underlay = Family::of(fabric.uplink.address);
         Some(Layout {
             families,
+            uplink: fabric.uplink.index,
             tunnel_address: Some(fabric.uplink.address),
             local_ranges: fabric.pod_ranges.clone(),
             peer_ranges: fabric.routes.iter().map(|route| route.range).collect(),

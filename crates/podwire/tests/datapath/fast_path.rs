@@ -1,0 +1,154 @@
+//! The duties that the fast path takes over from the stack and from conntrack.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::time::Duration;
+
+use podwire_lab::{Connection, Lab, eventually};
+use podwire_model::settings::Settings;
+use podwire_model::{Family, Protocol};
+use socket2::SockRef;
+
+use crate::three_pods;
+use crate::traffic::*;
+
+/// A connection from `client` to `far` that has been answered. Not through the Service, because the
+/// `conntrack` program cannot edit a translated entry.
+fn established(lab: &Lab, protocol: Protocol, family: Family) -> Connection {
+    let connection = lab.pod("client").connect(protocol, (lab.pod("far").address(family), 8080)).unwrap();
+    connection.ask().unwrap();
+    connection.ask().unwrap();
+    connection
+}
+
+/// Runs `conntrack` on node 0, for the connection from this port.
+fn conntrack(lab: &Lab, command: &str, protocol: Protocol, port: u16) -> String {
+    sh(&lab.node(0), &format!("conntrack {command} -p {} --sport {port}", protocol.lowercase()))
+}
+
+fn seconds_left(entry: &str) -> u32 {
+    entry.split_whitespace().nth(2).unwrap().parse().unwrap()
+}
+
+#[test]
+fn a_packet_whose_hops_run_out_is_answered_by_icmp() {
+    fast_and_slow(three_pods, |lab| {
+        for family in Family::BOTH {
+            let connection = established(lab, Protocol::Udp, family);
+            let set_hops = |hops| match family {
+                Family::V4 => connection.socket().set_ttl_v4(hops).unwrap(),
+                Family::V6 => connection.socket().set_unicast_hops_v6(hops).unwrap(),
+            };
+            set_hops(3);
+            connection.ask().expect("two nodes are two hops");
+            connection.set_timeout(SILENCE).unwrap();
+            for hops in [1, 2] {
+                set_hops(hops);
+                assert_eq!(
+                    connection.ask().unwrap_err().kind(),
+                    ErrorKind::TimedOut,
+                    "{family}, {hops} hops"
+                );
+            }
+        }
+        let counters = sh(&lab.pod("client"), "nstat -as IcmpInTimeExcds Icmp6InTimeExcds");
+        assert_eq!(counters.lines().filter(|line| line.contains("TimeExcds")).count(), 2, "{counters}");
+    });
+}
+
+#[test]
+fn f08_a_packet_too_big_for_the_peer_is_answered_by_icmp_and_then_fragmented() {
+    fast_and_slow(
+        |settings| three_pods(settings).node_mtu(0, 9000),
+        |lab| {
+            for family in Family::BOTH {
+                let connection = established(lab, Protocol::Udp, family);
+                let error = connection.ask_with(4000).unwrap_err();
+                assert_eq!(error.raw_os_error(), Some(nix::libc::EMSGSIZE), "{family}: {error}");
+                connection.ask_with(4000).unwrap();
+            }
+        },
+    );
+}
+
+#[test]
+fn only_a_connection_stamped_with_the_epoch_is_carried() {
+    let lab = three_pods(Settings::default()).start().unwrap();
+    let connection = established(&lab, Protocol::Udp, Family::V4);
+    let port = connection.local_address().unwrap().port();
+    let mark = || {
+        conntrack(&lab, "-L", Protocol::Udp, port)
+            .split("mark=")
+            .nth(1)
+            .unwrap()
+            .split(' ')
+            .next()
+            .unwrap()
+            .parse::<u32>()
+            .unwrap()
+    };
+    assert_eq!(mark(), 0x0100_0000);
+    // Another epoch, and bits of someone else's.
+    conntrack(&lab, "-U --mark 0x02000055", Protocol::Udp, port);
+    connection.ask().unwrap();
+    assert_eq!(mark(), 0x0100_0055, "nftables saw the next packet, and stamped the connection again");
+    let before = carried(&lab, 0).total();
+    connection.ask().unwrap();
+    assert!(carried(&lab, 0).total() > before);
+}
+
+#[test]
+fn traffic_keeps_its_conntrack_entry_alive() {
+    fast_and_slow(three_pods, |lab| {
+        let connections = TRANSPORTS.map(|protocol| (protocol, established(lab, protocol, Family::V4)));
+        // Conntrack takes UDP for a stream after two seconds.
+        std::thread::sleep(Duration::from_millis(2100));
+        for ((protocol, connection), full) in connections.into_iter().zip([86400, 120]) {
+            let port = connection.local_address().unwrap().port();
+            connection.ask().unwrap();
+            conntrack(lab, "-U --timeout 20", protocol, port);
+            eventually("the full timeout", || {
+                connection.ask().unwrap();
+                let entry = conntrack(lab, "-L", protocol, port);
+                (entry.contains("ASSURED") && (full - 30..=full).contains(&seconds_left(&entry)))
+                    .then_some(())
+            });
+        }
+    });
+}
+
+#[test]
+fn conntrack_sees_a_connection_close_and_a_reset_arrives_after_3_gib() {
+    fast_and_slow(three_pods, |lab| {
+        let listener = listen(&lab.pod("far"), 8080);
+        let connect =
+            || tcp_pair(&lab.pod("client"), SocketAddr::new(lab.cluster_ips("far")[0], 80), &listener);
+        let port = |stream: &TcpStream| stream.local_addr().unwrap().port();
+
+        let pair = connect();
+        transfer(&pair, 1 << 20);
+        let closed = port(&pair.0);
+        drop(pair);
+        eventually("TIME_WAIT", || {
+            conntrack(lab, "-L", Protocol::Tcp, closed).contains("TIME_WAIT").then_some(())
+        });
+
+        let (mut near, mut far) = connect();
+        let (blocks, mut block) = (3 << 10, vec![0; 1 << 20]);
+        std::thread::scope(|scope| {
+            scope.spawn(|| (0..blocks).try_for_each(|_| far.write_all(&[0; 1 << 20])).unwrap());
+            (0..blocks).try_for_each(|_| near.read_exact(&mut block)).unwrap();
+        });
+        SockRef::from(&far).set_linger(Some(Duration::ZERO)).unwrap();
+        drop(far);
+        assert_eq!(near.read(&mut block).unwrap_err().kind(), ErrorKind::ConnectionReset);
+    });
+}
+
+#[test]
+fn traffic_between_a_pod_and_its_own_node_is_left_to_the_stack() {
+    let lab = three_pods(Settings::default()).start().unwrap();
+    let connection = lab.node(0).connect(Protocol::Tcp, (lab.pod("near").addresses[0], 8080)).unwrap();
+    (0..5).for_each(|_| drop(connection.ask().unwrap()));
+    assert_eq!(carried(&lab, 0).total(), 0);
+}
