@@ -1,0 +1,243 @@
+//! ADD and DEL as a runtime sees them, beside the reference chain and the kernel's own link calls.
+#![allow(clippy::print_stdout)]
+
+use std::io::Write;
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::{Path, PathBuf};
+use std::process::{self, Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use podwire_bench::{median, quantile};
+use podwire_kernel::netns::Netns;
+use podwire_kernel::route::{LinkSpec, Rtnl};
+use podwire_lab::{Host, Lab};
+use podwire_model::Family;
+use serde_json::{Value, json};
+
+const TARGET_SPEEDUP: f64 = 3.0;
+const TARGET_RESIDENT_MIB: f64 = 25.0;
+/// Lets the kernel and the agent finish what one call left them, so that it is not charged to the next.
+const REST: Duration = Duration::from_millis(60);
+
+/// Times CNI ADD and DEL, and measures an idle agent's memory.
+#[derive(Parser)]
+struct Options {
+    /// The binary to measure.
+    #[arg(long)]
+    podwire: PathBuf,
+    /// A prefix with the reference plugins in lib/cni.
+    #[arg(long)]
+    tools: PathBuf,
+    #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// Pods that stay on each node throughout.
+    #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u8).range(..=250))]
+    pods: u8,
+}
+
+struct Pod {
+    id: String,
+    netns: Netns,
+}
+
+/// Called on a thread in its node's namespace.
+trait Contender: Sync {
+    fn add(&self, pod: &Pod) -> Result<Value>;
+    fn delete(&self, pod: &Pod, added: &Value) -> Result<()>;
+}
+
+/// A configuration list, run as libcni runs it. The pod has no host port and no bandwidth limit.
+struct Chain {
+    bin_dir: PathBuf,
+    plugins: Vec<Value>,
+}
+
+impl Chain {
+    fn podwire(node_dir: &Path, disk: &Path) -> Result<Chain> {
+        let list: Value = serde_json::from_slice(&fs::read(node_dir.join("cni-conf/00-podwire.conflist"))?)?;
+        let mut plugin = list["plugins"][0].clone();
+        // The lab keeps its files in memory, and a node does not.
+        plugin["stateDir"] = json!(disk.join("podwire"));
+        Ok(Chain { bin_dir: node_dir.join("cni-bin"), plugins: vec![plugin] })
+    }
+
+    fn reference(tools: &Path, disk: &Path) -> Chain {
+        let ipam =
+            json!({ "type": "host-local", "subnet": "10.245.0.0/24", "dataDir": disk.join("host-local") });
+        let plugins = vec![
+            json!({ "type": "bridge", "isDefaultGateway": true, "hairpinMode": true, "ipam": ipam }),
+            json!({ "type": "portmap", "capabilities": { "portMappings": true } }),
+            json!({ "type": "bandwidth", "capabilities": { "bandwidth": true } }),
+        ];
+        Chain { bin_dir: tools.join("lib/cni"), plugins }
+    }
+
+    fn call(&self, verb: &str, plugin: &Value, pod: &Pod, previous: &Value) -> Result<Vec<u8>> {
+        let mut config = plugin.clone();
+        config["name"] = "bench".into();
+        config["cniVersion"] = "1.0.0".into();
+        config["prevResult"] = previous.clone();
+        let program = self.bin_dir.join(plugin["type"].as_str().context("a plugin has no type")?);
+        let mut child = Command::new(&program)
+            .envs([("CNI_COMMAND", verb), ("CNI_CONTAINERID", &pod.id), ("CNI_IFNAME", "eth0")])
+            .env("CNI_NETNS", format!("/proc/{}/fd/{}", process::id(), pod.netns.as_fd().as_raw_fd()))
+            .env("CNI_ARGS", format!("IgnoreUnknown=1;K8S_POD_NAMESPACE=bench;K8S_POD_NAME={}", pod.id))
+            .env("CNI_PATH", &self.bin_dir)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .with_context(|| format!("cannot run {}", program.display()))?;
+        child.stdin.take().context("no standard input")?.write_all(config.to_string().as_bytes())?;
+        let output = child.wait_with_output()?;
+        ensure!(output.status.success(), "{verb} by {} failed: {output:?}", program.display());
+        Ok(output.stdout)
+    }
+}
+
+impl Contender for Chain {
+    fn add(&self, pod: &Pod) -> Result<Value> {
+        let add = |previous, plugin| Ok(serde_json::from_slice(&self.call("ADD", plugin, pod, &previous)?)?);
+        self.plugins.iter().try_fold(Value::Null, add)
+    }
+
+    fn delete(&self, pod: &Pod, added: &Value) -> Result<()> {
+        self.plugins.iter().rev().try_for_each(|plugin| self.call("DEL", plugin, pod, added).map(drop))
+    }
+}
+
+/// Only creates and deletes a veth pair: no process, no address, no route.
+struct LinkCalls;
+
+impl Contender for LinkCalls {
+    fn add(&self, pod: &Pod) -> Result<Value> {
+        Rtnl::open()?.add_veth(LinkSpec::named(&pod.id), LinkSpec::named("eth0").inside(&pod.netns))?;
+        Ok(Value::Null)
+    }
+
+    fn delete(&self, pod: &Pod, _: &Value) -> Result<()> {
+        let mut rtnl = Rtnl::open()?;
+        let link = rtnl.link(&pod.id)?;
+        Ok(rtnl.delete_link(link.index)?)
+    }
+}
+
+struct Lane {
+    name: &'static str,
+    node: Host,
+    contender: Box<dyn Contender>,
+    /// ADD and DEL of each round, in milliseconds.
+    times: Vec<[f64; 2]>,
+}
+
+impl Lane {
+    fn new(name: &'static str, node: Host, contender: impl Contender + 'static) -> Lane {
+        Lane { name, node, contender: Box::new(contender), times: Vec::new() }
+    }
+
+    fn add_resident(&self, number: u8) -> Result<Pod> {
+        let pod = Pod { id: format!("resident{number}"), netns: Netns::create()? };
+        self.node.run(|| self.contender.add(&pod))?;
+        Ok(pod)
+    }
+
+    /// Returns the pod, because the end of its namespace would disturb later rounds.
+    fn play(&mut self, round: u16) -> Result<Pod> {
+        let pod = Pod { id: format!("round{round}"), netns: Netns::create()? };
+        let mut inside = Rtnl::open_in(&pod.netns)?;
+        let times = self.node.run(|| {
+            let (added, add) = timed(|| self.contender.add(&pod))?;
+            ensure!(inside.find_link("eth0")?.is_some(), "ADD by {} made no link", self.name);
+            let ((), delete) = timed(|| self.contender.delete(&pod, &added))?;
+            ensure!(inside.find_link("eth0")?.is_none(), "DEL by {} left the link", self.name);
+            Ok([add, delete])
+        })?;
+        self.times.push(times);
+        Ok(pod)
+    }
+}
+
+fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {
+    thread::sleep(REST);
+    let start = Instant::now();
+    work().map(|outcome| (outcome, start.elapsed().as_secs_f64() * 1e3))
+}
+
+fn resident_mib(process: u32) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
+    let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next());
+    Ok(kib.context("the agent has no VmRSS")?.parse::<f64>()? / 1024.0)
+}
+
+/// From the package's record, because these builds of the plugins do not know their own version.
+fn reference_release(tools: &Path) -> String {
+    let records = fs::read_dir(tools.join("conda-meta")).into_iter().flatten().flatten();
+    let mut names = records.filter_map(|record| record.file_name().into_string().ok());
+    let version =
+        names.find_map(|name| Some(name.strip_prefix("cni-plugins-")?.split('-').next()?.to_owned()));
+    format!("cni-plugins {}", version.as_deref().unwrap_or("of unknown version"))
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    let disk = tempfile::tempdir_in("/var/tmp")?;
+    let lab = Lab::builder(&options.podwire).nodes(1).families(&[Family::V4]).start()?;
+    let mut lanes = [
+        Lane::new("podwire", lab.node(0), Chain::podwire(lab.node_dir(0), disk.path())?),
+        Lane::new(
+            "reference chain",
+            lab.add_host("reference")?,
+            Chain::reference(&options.tools, disk.path()),
+        ),
+        Lane::new("link calls alone", lab.add_host("bare")?, LinkCalls),
+    ];
+    let mut pods = Vec::new();
+    for number in 0..options.pods {
+        for lane in &lanes {
+            pods.push(lane.add_resident(number)?);
+        }
+    }
+    for round in 0..options.rounds {
+        for turn in 0..lanes.len() {
+            pods.push(lanes[(usize::from(round) + turn) % lanes.len()].play(round)?);
+        }
+    }
+    thread::sleep(Duration::from_secs(2));
+    let resident = resident_mib(lab.agent_pid(0).context("the agent has ended")?)?;
+
+    println!("{} rounds on nodes with {} pods, IPv4, in milliseconds", options.rounds, options.pods);
+    println!(
+        "reference chain: bridge, host-local, portmap, bandwidth ({})\n",
+        reference_release(&options.tools)
+    );
+    print_results(&lanes, resident);
+    Ok(())
+}
+
+fn print_results(lanes: &[Lane; 3], resident: f64) {
+    println!("{:<18}{:>12}{:>10}{:>12}{:>10}", "", "ADD median", "p90", "DEL median", "p90");
+    for lane in lanes {
+        print!("{:<18}", lane.name);
+        for verb in 0..2 {
+            let mut times: Vec<_> = lane.times.iter().map(|round| round[verb]).collect();
+            print!("{:>12.2}{:>10.2}", median(&mut times), quantile(&mut times, 0.9));
+        }
+        println!();
+    }
+    println!();
+    let verdict = |met| if met { "met" } else { "MISSED" };
+    let [podwire, reference, _] = lanes;
+    for (verb, name) in ["ADD", "DEL"].into_iter().enumerate() {
+        let rounds = reference.times.iter().zip(&podwire.times);
+        let speedup = median(&mut rounds.map(|(theirs, ours)| theirs[verb] / ours[verb]).collect::<Vec<_>>());
+        let verdict = verdict(speedup >= TARGET_SPEEDUP);
+        println!(
+            "{name}: {speedup:.1} times as fast as the reference chain (target {TARGET_SPEEDUP}): {verdict}"
+        );
+    }
+    let verdict = verdict(resident < TARGET_RESIDENT_MIB);
+    println!("idle agent: {resident:.1} MiB resident (target under {TARGET_RESIDENT_MIB}): {verdict}");
+}
