@@ -123,6 +123,23 @@ pub fn f25_no_lookup_fails_in_a_rolling_restart(world: &World) -> Result<()> {
     Ok(())
 }
 
+pub fn other_values_are_rolled_out_under_traffic(world: &World) -> Result<()> {
+    let values = ["--set=routing=direct", "--set=fastPath=false", "--set=dns.podRecords=verified"];
+    let mut habits = traffic(world)?;
+    habits.extend(lookups(world));
+    throughout(habits, || {
+        world.upgrade(&values)?;
+        let route =
+            world.cluster.exec("node1", &["ip", "route", "get", &world.web[1].addresses[0].to_string()])?;
+        ensure!(route.contains("dev eth0"), "the route to node2's pods is {route}");
+        let pod = world.client.addresses[0];
+        let name = |address: &str| format!("{}.e2e.pod.cluster.local", address.replace('.', "-"));
+        dns::expect(&world.web[1], &name(&pod.to_string()), "A", &[pod])?;
+        dns::expect(&world.web[1], &name("10.1.2.3"), "A", &[""; 0])?;
+        world.upgrade(&[])
+    })
+}
+
 pub fn api_1_the_api_server_may_stop_and_return(world: &World) -> Result<()> {
     let (cluster, agents) = (&world.cluster, world.agents()?);
     let mut habits = traffic(world)?;

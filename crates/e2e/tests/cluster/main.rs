@@ -59,6 +59,7 @@ const TESTS: &[Test] = &tests! {
         operation::dns_21_a_stub_domain_needs_no_restart,
         disruption::svc_28_killing_every_agent_breaks_no_connection,
         disruption::f25_no_lookup_fails_in_a_rolling_restart,
+        disruption::other_values_are_rolled_out_under_traffic,
         differential::services_behave_as_under_kube_proxy,
     ]
     BesideBoth: [

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use crate::dns;
 use crate::probe::Protocol;
-use crate::world::World;
+use crate::world::{Stack, World};
 
 fn services_and_names_work(world: &World) -> Result<()> {
     let service = world.web_service()?;
@@ -32,13 +32,15 @@ pub fn our_dns_answers_beside_kube_proxy(world: &World) -> Result<()> {
 }
 
 pub fn podwire_takes_over_from_both(world: &World) -> Result<()> {
+    let service_is_the_charts = || -> Result<bool> {
+        let service = world.cluster.get(&["-n", "kube-system", "service", "kube-dns"])?;
+        Ok(service["metadata"]["labels"]["app.kubernetes.io/managed-by"] == "Helm")
+    };
     // When this test runs by itself, CoreDNS has yet to come and go.
-    let dns_service = || world.cluster.get(&["-n", "kube-system", "service", "kube-dns"]);
-    if dns_service()?["spec"]["selector"]["k8s-app"].is_null() {
-        world.switch_to(crate::world::Stack::BesideBoth)?;
-        world.switch_to(crate::world::Stack::Alone)?;
+    if service_is_the_charts()? {
+        world.switch_to(Stack::BesideBoth)?;
+        world.switch_to(Stack::Alone)?;
     }
-    let metadata = dns_service()?["metadata"].take();
-    ensure!(metadata["labels"]["app.kubernetes.io/managed-by"].is_null(), "the chart took CoreDNS's Service");
+    ensure!(!service_is_the_charts()?, "the chart took CoreDNS's Service");
     services_and_names_work(world)
 }

@@ -101,6 +101,8 @@ impl World {
             cluster.testbed(&["incumbent", "--parts", "proxy", "--proxy", "nftables"])?;
         }
         if from == Stack::BesideBoth {
+            let dns_service = ["-n", "kube-system", "set", "selector", "service", "kube-dns"];
+            cluster.kubectl(&[&dns_service[..], &["app.kubernetes.io/name=podwire-agent"]].concat())?;
             cluster.kubectl(&[
                 "-n",
                 "kube-system",

@@ -232,8 +232,9 @@ impl Bench<'_> {
         let process = self.cluster.proc_of(node, DAEMON)?;
         let status = fs::read_to_string(process.join("status")).context("the proxy has ended")?;
         let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
-        let group = format!("-{}", process.file_name().context("no process id")?.display());
-        self.cluster.exec(node, &["kill", "-s", "KILL", "--", &group])?;
+        let kill_group =
+            format!("kill -KILL -- -{}", process.file_name().context("no process id")?.display());
+        self.cluster.exec(node, &["bash", "-c", &kill_group])?;
         Ok(peak.context("no VmHWM")?.parse::<f64>()? / 1024.0)
     }
 }

@@ -13,9 +13,11 @@ use crate::objects::{addresses, items, texts};
 use crate::probe::Protocol;
 use crate::world::World;
 
-const TYPES: &[&str] = &["A", "AAAA", "SRV", "TXT"];
+const TYPES: &[&str] = &["A", "AAAA", "SRV"];
 
 /// The Service that each concerns, a name, and the types to ask for.
+/// Left out is where podwire means to differ, as docs/testing.md lists it: TXT for a name that may not
+/// exist, other types at an ExternalName, and names below one.
 fn questions(scenario: &Scenario) -> Vec<(&str, String, &'static [&'static str])> {
     let mut questions = Vec::new();
     for (name, types) in [
@@ -42,6 +44,13 @@ fn questions(scenario: &Scenario) -> Vec<(&str, String, &'static [&'static str])
     for service in &scenario.services {
         let name = service.name();
         let full = format!("{name}.{NAMESPACE}.svc.cluster.local");
+        if service.0["spec"]["type"] == "ExternalName" {
+            questions.push((name, full, &["A", "AAAA", "CNAME"]));
+            continue;
+        }
+        if !service.cluster_ips().is_empty() {
+            questions.push((name, full.clone(), &["TXT"]));
+        }
         let mut below =
             BTreeSet::from(["absent".into(), "_tcp._tcp".into(), "_udp._udp".into(), "_tcp._udp".into()]);
         for endpoint in scenario.slices_of(name).flat_map(|slice| items(&slice["endpoints"])) {
