@@ -148,8 +148,16 @@ impl Set {
 }
 
 /// A concatenation, laid out as in the kernel's registers.
-#[derive(Debug, Default, Clone)]
+#[derive(Debug, Clone)]
 pub(crate) struct Tuple(Vec<u8>);
+
+impl Default for Tuple {
+    // Not inlined, for the reason given at [`Rule::new`].
+    #[inline(never)]
+    fn default() -> Tuple {
+        Tuple(Vec::new())
+    }
+}
 
 impl Tuple {
     fn push(mut self, bytes: &[u8]) -> Tuple {

@@ -63,6 +63,9 @@ const VERDICT_REGISTER: u32 = libc::NFT_REG_VERDICT as u32;
 const FULLY_RANDOM: u32 = 1 << 4;
 
 impl Rule {
+    // Inlined, rustc 1.95's optimiser merges a function's empty rules into one value, and then lets each
+    // method chain change that value in place: a double free, in release builds only.
+    #[inline(never)]
     pub fn new(family: Family) -> Rule {
         Rule { family, expressions: Vec::new(), comment: None }
     }
