@@ -12,6 +12,7 @@ use podwire_kernel::route::Rtnl;
 use crate::support::{Call, DUAL_STACK, Node, Pod, exchange};
 
 /// Says whether the plugin lived long enough to be killed.
+#[allow(clippy::zombie_processes, reason = "`waitpid` reaps a plugin that exits")]
 fn kill_after(mut call: Call, system_calls: usize) -> bool {
     let trace = |request, process: i32| {
         // SAFETY: neither request that is made here takes a pointer.
