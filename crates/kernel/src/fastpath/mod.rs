@@ -43,7 +43,7 @@ impl FastPath {
     /// Fails on a kernel that cannot run the program. Conntrack must be loaded.
     pub fn load(decap: DecapFlags) -> Result<FastPath> {
         log_libbpf();
-        let action = "load the BPF program, which needs Linux 6.1 with BTF and the capability SYS_ADMIN";
+        let action = "load the BPF program, which needs Linux 6.0 with BTF and the capability SYS_ADMIN";
         let object =
             ObjectBuilder::default().open_memory(OBJECT).and_then(|object| object.load()).bpf(action)?;
         let missing = || Error::new(action, io::ErrorKind::NotFound);
