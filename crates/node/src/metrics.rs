@@ -59,7 +59,7 @@ impl Metrics {
     pub fn new(r: &mut Registry) -> Metrics {
         r.register_collector(Box::new(Process));
         let sync = |name: &str| format!("kubeproxy_sync_proxy_rules_{name}");
-        Metrics {
+        let metrics = Metrics {
             sync_duration: add(
                 r,
                 &sync("duration_seconds"),
@@ -112,7 +112,12 @@ impl Metrics {
             repairs: new(r, "podwire_repairs", "Times that another program's change was undone"),
             fast_path_active: new(r, "podwire_fast_path_active", "Whether the fast path is attached"),
             fast_path_packets: new(r, "podwire_fast_path_packets", "Packets that the fast path carried"),
+        };
+        // An alert must find a zero, not a missing series.
+        for policy in ["internal", "external"] {
+            metrics.no_local_endpoints.get_or_create(&[("traffic_policy", policy)]).set(0);
         }
+        metrics
     }
 
     pub fn set_fast_path_packets(

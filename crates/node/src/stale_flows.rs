@@ -39,21 +39,12 @@ impl Sweeper {
         std::thread::Builder::new().name("sweeper".into()).spawn(move || {
             let mut due: Option<Sweep> = None;
             loop {
-                let next = if due.is_some() {
-                    sweeps.recv_timeout(RETRY)
-                } else {
-                    Ok(sweeps.recv()).and_then(|next| Ok(next?))
+                let next = match sweeps.recv_timeout(if due.is_some() { RETRY } else { Duration::MAX }) {
+                    Err(RecvTimeoutError::Disconnected) => return,
+                    next => next.ok(),
                 };
-                if next.as_ref().is_err_and(|error| *error == RecvTimeoutError::Disconnected) {
-                    return;
-                }
-                let sweep = due
-                    .take()
-                    .into_iter()
-                    .chain(next)
-                    .chain(sweeps.try_iter())
-                    .reduce(Sweep::then)
-                    .unwrap_or_default();
+                let waiting = due.take().into_iter().chain(next).chain(sweeps.try_iter());
+                let sweep = waiting.fold(Sweep::default(), Sweep::then);
                 match sweep.run(&mut conntrack, &mut rtnl) {
                     Ok(count) => drop(deleted.inc_by(count as u64)),
                     Err(error) => {
@@ -83,11 +74,13 @@ impl Sweeper {
         }
     }
 
-    pub fn after_sync(&self, tables: &Tables, layout: &Layout) {
-        let udp = tables.frontends.iter().filter(|(key, _)| key.protocol == Protocol::Udp);
+    /// `removed` are the frontends that went since the last sweep; some may be back.
+    pub fn after_sync(&self, tables: &Tables, removed: &[FrontendKey], layout: &Layout) {
+        let present = tables.frontends.iter().map(|(&key, frontend)| (key, Some(frontend.serving.clone())));
+        let frontends = removed.iter().map(|&key| (key, None)).chain(present);
         let others = tables.cluster_ips.iter().filter(|&(_, &owner)| owner == ClusterIpOwner::OtherProxy);
         let _ = self.0.send(Sweep {
-            frontends: udp.map(|(&key, frontend)| (key, Some(frontend.serving.clone()))).collect(),
+            frontends: frontends.filter(|(key, _)| key.protocol == Protocol::Udp).collect(),
             node_port_ranges: layout.node_port_ranges.clone(),
             service_ranges: layout.service_ranges.clone(),
             other_proxies: others.map(|(&address, _)| address).collect(),

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use podwire_kernel::rules::{Edits, Layout};
 use podwire_model::cluster::{Change, Object};
 use podwire_model::settings::NodePortAddresses;
-use podwire_model::tables::{Action, Delta, Frontend};
+use podwire_model::tables::{Action, Delta, Frontend, FrontendKey};
 use podwire_model::{Family, Kind};
 
 use super::Reconciler;
@@ -26,6 +26,8 @@ pub(super) struct Backlog {
     pub revision: Option<u64>,
     /// When the events behind slices' changes happened, in milliseconds since 1970.
     triggers: Vec<i64>,
+    /// Frontends whose flows are still to be swept, and of which the Tables no longer tell.
+    removed: Vec<FrontendKey>,
 }
 
 impl Reconciler {
@@ -71,10 +73,14 @@ impl Reconciler {
         }
         if self.rules_known {
             self.sweeper.after_edits(&delta.frontends, self.rules.layout());
-        } else if Instant::now() >= self.next_rules_sync
-            && let Some(layout) = layout.or_else(|| self.layout())
-        {
-            self.sync_rules(&layout);
+        } else {
+            let removed = delta.frontends.iter().filter(|edit| edit.after.is_none());
+            self.backlog.removed.extend(removed.map(|edit| edit.key));
+            if Instant::now() >= self.next_rules_sync
+                && let Some(layout) = layout.or_else(|| self.layout())
+            {
+                self.sync_rules(&layout);
+            }
         }
         self.count_dropping_frontends(delta);
         if !delta.health_checks.is_empty() {
@@ -105,7 +111,7 @@ impl Reconciler {
         self.rules_known = outcome.is_some();
         self.next_rules_sync = began + began.elapsed() * SYNC_SHARE;
         if self.rules_known {
-            self.sweeper.after_sync(tables, layout);
+            self.sweeper.after_sync(tables, &self.backlog.removed, layout);
         } else {
             self.around.metrics.sync_failures.inc();
             self.backlog.since.get_or_insert(began);
