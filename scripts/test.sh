@@ -26,7 +26,11 @@ lint() {
 }
 
 # Cargo builds as the user, and only the test programs run as root.
-cargo_test() { cargo --config "target.'cfg(unix)'.runner = ['$PWD/scripts/as-root']" test --locked --workspace "$@"; }
+# Told where the workspace is, snapshot tests need not run cargo as root to find out.
+cargo_test() {
+    INSTA_WORKSPACE_ROOT=$PWD cargo --config "target.'cfg(unix)'.runner = ['$PWD/scripts/as-root']" \
+        test --locked --workspace "$@"
+}
 
 test_cluster() {
     need_root "A test cluster"
