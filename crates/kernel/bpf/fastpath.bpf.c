@@ -11,6 +11,7 @@
 
 /* On to the next program, if any, and then the stack. */
 #define SLOW TC_ACT_UNSPEC
+#define DNS_PORT 53
 
 enum origin { FROM_POD, FROM_WIRE, FROM_TUNNEL, FROM_STACK };
 
@@ -127,6 +128,9 @@ static __always_inline int forward(struct __sk_buff *skb, const struct config *c
 	const struct pod *pod;
 	struct ends to;
 
+	/* nftables keeps a DNS query on this node, also one whose flow once went to another's agent. */
+	if (packet->protocol == IPPROTO_UDP && packet->ends.port[1] == bpf_htons(DNS_PORT))
+		return SLOW;
 	if (packet->opens_or_closes || !translate(skb, config, packet, v6, &to))
 		return SLOW;
 	if (origin != FROM_TUNNEL && !is_genuine(skb, origin, &packet->ends.source))

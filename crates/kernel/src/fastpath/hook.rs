@@ -1,7 +1,7 @@
 //! Puts a program on a link, where it stays after the process is gone.
 //!
-//! Uses a tc filter. A tcx attachment waits for an RCU grace period with the routing lock held, both
-//! when it is made and when its link goes, which would slow every pod's start and end.
+//! Uses a tc filter, which every kernel has. With tcx, deleting a link takes one more RCU grace period,
+//! about 10 ms, and other programs' filters would not see fast packets.
 
 use std::os::fd::{AsFd, BorrowedFd};
 

@@ -1,5 +1,5 @@
 //! The rule applier against a real kernel. Packets are the business of the data-path tests.
-#![allow(clippy::unwrap_used)]
+#![cfg(test)]
 
 mod changes;
 

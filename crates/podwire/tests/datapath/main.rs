@@ -1,5 +1,5 @@
 //! Pod traffic with real packets, in labs of real agents.
-#![allow(clippy::unwrap_used)]
+#![cfg(test)]
 
 mod fast_path;
 mod guards;
