@@ -25,6 +25,10 @@ need_root() {
 
 need_build_tools() {
     command -v cargo >/dev/null || die "Rust is missing; install it from https://rustup.rs"
+    local needed found
+    needed=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml) found=$(rustc -vV | sed -n 's/^release: //p')
+    printf '%s\n' "$needed" "$found" | sort --version-sort --check=quiet ||
+        die "This needs Rust $needed or later, not ${found:-none}. Run 'rustup update stable', or see https://rustup.rs"
     scripts/install-packages gcc:cc libc6-dev clang:clang libelf-dev zlib1g-dev pkg-config:pkg-config make:make jq:jq
 }
 

@@ -42,7 +42,9 @@ spec:
       {{- end }}
       containers:
         - name: agent
-          image: "{{ .Values.image.repository }}:{{ .Values.image.tag }}"
+          {{- /* A tag of digits in a values file arrives as a float. */}}
+          {{- $tag := .Values.image.tag }}
+          image: "{{ .Values.image.repository }}:{{ kindIs "float64" $tag | ternary (int64 $tag) $tag }}"
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - agent

@@ -2,7 +2,11 @@
 {{- $existing := lookup "v1" "Service" "kube-system" "kube-dns" }}
 {{- $ours := eq (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $existing) .Release.Name }}
 {{- if and .Values.dns.enabled .Values.createDnsService (or (not $existing) $ours) }}
-{{- $address := include "podwire.dnsAddress" . }}
+{{- if and (not .Values.services.enabled) (ne .Release.Namespace "kube-system") }}
+  {{- fail "Beside kube-proxy, install into kube-system: from anywhere else the Service kube-dns cannot select the agents, and kube-proxy would refuse every query." }}
+{{- end }}
+{{- /* A ClusterIP cannot be changed. The agents answer on dns.address all the same. */}}
+{{- $address := dig "spec" "clusterIP" (include "podwire.dnsAddress" .) $existing }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -20,4 +24,9 @@ spec:
   ports:
     - {name: dns, port: 53, protocol: UDP}
     - {name: dns-tcp, port: 53, protocol: TCP}
+    {{- $metrics := .Values.metricsAddress | default "127.0.0.1:10249" }}
+    {{- if not (regexMatch `^(127\.|\[::1\])` $metrics) }}
+    # Where monitors that were made for CoreDNS look.
+    - {name: metrics, port: 9153, protocol: TCP, targetPort: {{ splitList ":" $metrics | last }}}
+    {{- end }}
 {{- end }}

@@ -38,6 +38,16 @@ pub fn inst_2_the_dns_service_is_at_the_tenth_address(world: &World) -> Result<(
     Ok(())
 }
 
+pub fn the_dns_address_can_be_moved(world: &World) -> Result<()> {
+    world.upgrade(&["--set=dns.address=10.96.0.53", "--set=metricsAddress=0.0.0.0:10249"])?;
+    let found = world.shell("client", "nslookup -type=a kubernetes.default.svc.cluster.local 10.96.0.53");
+    let metrics = world.shell("client", "timeout 5 wget -qO- http://10.96.0.10:9153/metrics");
+    world.upgrade(&[])?;
+    ensure!(found?.contains("10.96.0.1\n"), "the new address does not know the cluster");
+    ensure!(metrics?.contains("coredns_dns_"), "the Service's metrics port leads elsewhere");
+    Ok(())
+}
+
 pub fn the_agent_may_do_no_more_than_it_needs(world: &World) -> Result<()> {
     let rights = |account: &str| -> Result<Vec<String>> {
         let user = format!("--as=system:serviceaccount:kube-system:{account}");
@@ -72,6 +82,9 @@ pub fn bad_values_are_refused_by_name(world: &World) -> Result<()> {
         ("fastpath=false", "fastpath"),
         ("dns.address=10.96.0", "address"),
         ("dns.upstreams={dns.example}", "upstreams"),
+        ("dns.upstreams={10.0.0.2:65536}", "upstreams"),
+        ("dns.ttl=3601", "ttl"),
+        ("services.enabled=false", "install into kube-system"),
         ("noMasquerade={10.0.0.0/33}", "noMasquerade"),
     ] {
         let rendered = world.cluster.helm(&[

@@ -34,6 +34,7 @@ const TESTS: &[Test] = &tests! {
         install::node_2_nodes_turn_ready,
         install::smoke,
         install::inst_2_the_dns_service_is_at_the_tenth_address,
+        install::the_dns_address_can_be_moved,
         install::the_agent_may_do_no_more_than_it_needs,
         install::bad_values_are_refused_by_name,
         conformance::pods::pods_reach_all_pods,
