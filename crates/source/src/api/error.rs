@@ -1,6 +1,7 @@
 //! What can go wrong with the API, in words that name the fix.
 
 use std::io;
+use std::time::Duration;
 
 use podwire_model::Printable;
 
@@ -14,6 +15,8 @@ pub enum Error {
     Unreachable { location: String, cause: String },
     #[error("the API server's answer broke off: {}", Printable(.0))]
     Interrupted(String),
+    #[error("the API server's answer broke off: silent for {0:?}")]
+    Silent(Duration),
     #[error("the answer is not an API server's: {}; check the address, and any proxy on the way", Printable(.0))]
     Malformed(String),
     #[error("the API server does not accept these credentials; renew the token or the kubeconfig")]

@@ -21,6 +21,8 @@ use crate::wire::{self, Encoded, Meta, Reading};
 
 /// Small enough that changes waiting in the channel take little memory.
 const BATCH: usize = 256;
+/// One may be a bad connection. But a server whose etcd was restored waits for our version in silence.
+const SILENT_WATCHES_UNTIL_LIST: u32 = 2;
 
 pub struct Reflector<'a> {
     api: &'a Api,
@@ -29,6 +31,8 @@ pub struct Reflector<'a> {
     seen: Arc<Mutex<Seen>>,
     next: Step,
     listed: bool,
+    /// Since the last event or list.
+    silent_watches: u32,
     backoff: Duration,
 }
 
@@ -42,7 +46,16 @@ enum Step {
 impl<'a> Reflector<'a> {
     pub fn new(api: &'a Api, kind: Kind, outlet: &'a Outlet) -> Reflector<'a> {
         let (seen, backoff) = (api.seen.start(kind), api.pace.first_backoff);
-        Reflector { api, kind, outlet, seen, next: Step::List(Freshness::Any), listed: false, backoff }
+        Reflector {
+            api,
+            kind,
+            outlet,
+            seen,
+            next: Step::List(Freshness::Any),
+            listed: false,
+            silent_watches: 0,
+            backoff,
+        }
     }
 
     pub async fn run(mut self) {
@@ -103,6 +116,7 @@ impl<'a> Reflector<'a> {
         let changes = self.seen.lock().remember(sightings);
         self.complete_list(changes).await;
         self.next = Step::Watch(list.version().into());
+        self.silent_watches = 0;
         Ok(())
     }
 
@@ -128,6 +142,12 @@ impl<'a> Reflector<'a> {
         self.outlet.health(self.kind, None).await;
         let started = Instant::now();
         let outcome = self.follow(reader).await;
+        if matches!(outcome, Err(Error::Silent(_))) {
+            self.silent_watches += 1;
+            if self.silent_watches >= SILENT_WATCHES_UNTIL_LIST {
+                self.next = Step::List(Freshness::Latest);
+            }
+        }
         if started.elapsed() > self.api.pace.first_backoff {
             self.backoff = self.api.pace.first_backoff;
         } else if outcome.is_ok() {
@@ -140,6 +160,7 @@ impl<'a> Reflector<'a> {
     async fn follow(&mut self, mut reader: Reader) -> Result<()> {
         let mut changes = Vec::new();
         while let Some(event) = reader.event().await? {
+            self.silent_watches = 0;
             let outcome = self.apply(&event, &mut changes);
             // Events that arrived together go on together; none waits for another.
             if outcome.is_err() || !reader.has_event() || changes.len() >= BATCH {
@@ -168,7 +189,12 @@ impl<'a> Reflector<'a> {
             Some((b"BOOKMARK", object)) => Meta::salvage(object).resource_version,
             Some((b"ERROR", Encoded::Protobuf(bytes))) => {
                 let Status { code, message } = Status::decode(bytes).unwrap_or_default();
-                return Err(Error::from_status(rule("watch", self.kind), code as u16, &message));
+                let error = Error::from_status(rule("watch", self.kind), code as u16, &message);
+                // The same watch may fail the same way for ever. A busy server is spared the list.
+                if code != 429 && !error.is_version_lost() {
+                    self.next = Step::List(Freshness::Latest);
+                }
+                return Err(error);
             }
             _ => {
                 tracing::warn!("skipped an event about {} objects that cannot be read", self.kind);

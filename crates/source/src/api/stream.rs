@@ -35,7 +35,7 @@ impl Reader {
     /// False at the end of the body.
     async fn receive(&mut self) -> Result<bool> {
         match timeout(self.patience, self.body.frame()).await {
-            Err(_) => Err(Error::Interrupted(format!("silent for {:?}", self.patience))),
+            Err(_) => Err(Error::Silent(self.patience)),
             Ok(Some(Err(error))) => Err(Error::Interrupted(root_cause(&error))),
             Ok(Some(Ok(frame))) => {
                 self.buffer.extend_from_slice(frame.data_ref().map_or(&[], |data| data));

@@ -172,6 +172,34 @@ async fn f38_a_silent_watch_is_reported_and_replaced() {
 }
 
 #[tokio::test]
+async fn f38_two_silent_watches_in_a_row_lead_to_the_latest_list_even_if_it_is_older() {
+    let (server, mut updates) = synced(|api| api.pace.silence = Duration::from_millis(500)).await;
+    let silence = "the API server's answer broke off: silent for 500ms";
+    let _first = server.watch(10).await.begin().await;
+    server.watch(10).await.answer(&event("BOOKMARK", &node("", 11))).await;
+    let _first_again = server.watch(11).await.begin().await;
+    let _second = server.watch(11).await.begin().await;
+    server.list("limit=500").await.answer(&list(5, "", &[node("b", 1)])).await;
+    updates.expect(&[silence, "healthy", silence, "healthy", silence, "+b -a", "healthy"]).await;
+    let _first_after_the_list = server.watch(5).await.begin().await;
+    server.watch(5).await;
+}
+
+#[tokio::test]
+async fn an_error_in_a_watch_leads_to_a_list_unless_the_server_is_busy_or_away() {
+    let (server, mut updates) = synced(|_| {}).await;
+    server.watch(10).await.answer(&event("ERROR", &status(429, "busy"))).await;
+    updates.expect(&["cannot watch nodes: the API server answers 429: busy"]).await;
+    drop(server.watch(10).await);
+    assert!(updates.next().await.starts_with("no answer from the API server"));
+    server.watch(10).await.answer(&event("ERROR", &status(500, "boom"))).await;
+    updates.expect(&["healthy", "cannot watch nodes: the API server answers 500: boom"]).await;
+    server.list("limit=500").await.answer(&list(20, "", &[node("b", 2), node("c", 15)])).await;
+    updates.expect(&["+c -a", "healthy"]).await;
+    server.watch(20).await;
+}
+
+#[tokio::test]
 async fn f38_a_server_that_never_answers_is_reported() {
     let (_server, mut api) = Server::start().await;
     api.pace.answer = Duration::from_millis(50);
