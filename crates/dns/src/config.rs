@@ -67,6 +67,11 @@ impl Config {
     }
 }
 
+/// Refuses the settings that a server would refuse, without starting one.
+pub fn check(settings: &DnsSettings) -> Result<()> {
+    Config::new(settings.clone(), ResolvConf::default()).map(drop)
+}
+
 fn pools(settings: &DnsSettings, resolv_conf: &ResolvConf, cluster: &Domain) -> Result<Vec<Pool>> {
     let pool = |domain, servers: &[Upstream], origin: String| {
         Pool::new(domain, servers, settings.upstream_order, origin)

@@ -22,6 +22,7 @@ mod upstream;
 mod wire;
 mod zone;
 
+pub use config::check;
 pub use error::{Error, Result};
 pub use server::Server;
 

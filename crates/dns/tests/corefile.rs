@@ -54,6 +54,17 @@ fn what_would_change_its_meaning_is_left_out_and_named() {
 }
 
 #[test]
+fn hosts_outside_the_zones_of_their_block_are_left_out() {
+    for opening in ["corp.example:53 {\nhosts {", "example:53 {\nhosts /etc/hosts corp.example {"] {
+        let entries = "10.0.0.1 b.other.example A.corp.example\nfallthrough";
+        let text = format!("{opening}\n{entries}\n}}\n}}\n. {{\ncache 30\nforward . /etc/resolv.conf\n}}");
+        check(&text, json!({"hosts": {"a.corp.example": ["10.0.0.1"]}}), &[3]);
+        let remark = import(&text).unwrap().remarks[0].to_string();
+        assert!(remark.contains("`b.other.example` is left out: it is outside the zones"), "{remark}");
+    }
+}
+
+#[test]
 fn errors_name_the_line_and_the_cause() {
     for (text, expected) in [
         ("# nothing\n", "line 1: there is no server block"),

@@ -11,8 +11,6 @@ use podwire_model::Printable;
 use podwire_model::dns::{CacheSettings, DnsSettings};
 
 use self::syntax::Directive;
-use crate::config::Config;
-use crate::resolv_conf::ResolvConf;
 use crate::wire::Domain;
 
 /// Each `forward` counts once for each zone of its block.
@@ -132,7 +130,7 @@ impl<'a> Importer<'a> {
                     self.forward(directive, from, to, zones, &mut forwarded)
                 }
                 ["cache", arguments @ ..] => cache = self.cache(directive, arguments),
-                ["hosts", arguments @ ..] => self.hosts(directive, arguments),
+                ["hosts", arguments @ ..] => self.hosts(directive, arguments, zones),
                 ["rewrite", ..] if zones.contains(&Domain::root()) => self.rewrite(directive),
                 ["rewrite", ..] => self.skip(
                     directive,
@@ -183,8 +181,7 @@ impl<'a> Importer<'a> {
             self.remarks.push(Remark::at(first_line, text));
         }
         // What is printed must be fit to install.
-        Config::new(self.settings.clone(), ResolvConf::default())
-            .map_err(|error| Remark::at(first_line, error.to_string()))?;
+        crate::check(&self.settings).map_err(|error| Remark::at(first_line, error.to_string()))?;
         self.remarks.sort();
         self.remarks.dedup();
         Ok(Imported { settings: self.settings, remarks: self.remarks })

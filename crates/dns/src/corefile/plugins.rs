@@ -85,7 +85,13 @@ impl Importer<'_> {
         cache
     }
 
-    pub(super) fn hosts(&mut self, directive: &Directive, arguments: &[&str]) {
+    pub(super) fn hosts(&mut self, directive: &Directive, arguments: &[&str], zones: &[Domain]) {
+        // Zones after the file's name narrow those of the block.
+        let own_zones: Vec<Domain> = arguments.iter().skip(1).filter_map(|zone| parse_zone(zone)).collect();
+        let is_served = |name: &Domain| {
+            let is_in = |zones: &[Domain]| zones.iter().any(|zone| name.offset_of(zone).is_some());
+            is_in(zones) && (arguments.len() < 2 || is_in(&own_zones))
+        };
         if let Some(file) = arguments.first().filter(|&&file| file != "/etc/hosts") {
             self.remark(
                 directive,
@@ -109,15 +115,25 @@ impl Importer<'_> {
                     if !names.is_empty()
                         && let Ok(address) = address.parse() =>
                 {
-                    names.iter().for_each(|name| self.host(option, address, name));
+                    names.iter().for_each(|name| self.host(option, address, name, is_served));
                 }
                 _ => self.skip(option, "expected an address and then its names"),
             }
         }
     }
 
-    fn host(&mut self, directive: &Directive, address: IpAddr, name: &str) {
+    fn host(
+        &mut self,
+        directive: &Directive,
+        address: IpAddr,
+        name: &str,
+        is_served: impl Fn(&Domain) -> bool,
+    ) {
         match name.parse::<Domain>() {
+            Ok(domain) if !is_served(&domain) => {
+                let reason = "it is outside the zones of its block, so CoreDNS does not serve it either";
+                self.remark(directive, format!("`{name:.80}` is left out: {reason}"));
+            }
             Ok(name) => self.settings.hosts.entry(spelled(&name)).or_default().push(address),
             Err(rule) => self.remark(directive, format!("`{name:.80}` is left out: {rule}")),
         }

@@ -11,7 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::{TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
 
-use crate::wire::{MAX_MESSAGE, Question, draft_from_reply};
+use crate::wire::{Edns, MAX_MESSAGE, Question, draft_from_reply};
 
 const MAX_IDLE_CONNECTIONS: usize = 8;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -25,11 +25,11 @@ thread_local! {
 }
 
 /// A forger must guess the id, and the random port that the kernel gives each new socket.
-pub(super) async fn over_udp(server: SocketAddr, question: &Question) -> io::Result<Vec<u8>> {
+pub(super) async fn over_udp(server: SocketAddr, question: &Question, edns: Edns) -> io::Result<Vec<u8>> {
     let socket = Socket::new(socket2::Domain::for_address(server), Type::DGRAM.nonblocking(), None)?;
     socket.connect(&server.into())?;
     let id = rand::random();
-    socket.send(&question.to_query(id))?;
+    socket.send(&question.to_query(id, edns))?;
     let socket = UdpSocket::from_std(socket.into())?;
     loop {
         let receive = || {
@@ -51,20 +51,20 @@ pub(super) async fn over_udp(server: SocketAddr, question: &Question) -> io::Res
 pub(super) struct Connections(Mutex<Vec<(TcpStream, Instant)>>);
 
 impl Connections {
-    pub async fn ask(&self, server: SocketAddr, question: &Question) -> io::Result<Vec<u8>> {
+    pub async fn ask(&self, server: SocketAddr, question: &Question, edns: Edns) -> io::Result<Vec<u8>> {
         let idle = self.0.lock().pop();
         // The server may have closed it meanwhile, which is no failure.
         if let Some((stream, _)) = idle
-            && let Ok(draft) = self.ask_on(stream, question).await
+            && let Ok(draft) = self.ask_on(stream, question, edns).await
         {
             return Ok(draft);
         }
-        self.ask_on(TcpStream::connect(server).await?, question).await
+        self.ask_on(TcpStream::connect(server).await?, question, edns).await
     }
 
-    async fn ask_on(&self, mut stream: TcpStream, question: &Question) -> io::Result<Vec<u8>> {
+    async fn ask_on(&self, mut stream: TcpStream, question: &Question, edns: Edns) -> io::Result<Vec<u8>> {
         let id = rand::random();
-        let query = question.to_query(id);
+        let query = question.to_query(id, edns);
         stream.write_all(&[&(query.len() as u16).to_be_bytes(), query.as_slice()].concat()).await?;
         let length = usize::from(stream.read_u16().await?);
         let _turn = if length > LARGE_REPLY { LARGE_REPLIES.acquire().await.ok() } else { None };

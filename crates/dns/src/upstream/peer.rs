@@ -1,5 +1,6 @@
 //! One upstream, and whether it is fit to be asked.
 
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,7 +10,7 @@ use tokio::time::timeout;
 
 use super::exchange::{self, Connections};
 use crate::metrics::Metrics;
-use crate::wire::{self, Domain, Question, Rcode, Transport, rtype};
+use crate::wire::{self, Domain, Edns, Question, Rcode, Transport, rtype};
 
 const READ_TIMEOUT: Duration = Duration::from_secs(2);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -95,12 +96,24 @@ impl Peer {
     }
 
     async fn exchange(&self, question: &Question, transport: Transport, limit: Duration) -> Option<Vec<u8>> {
-        let outcome = match transport {
-            Transport::Udp => timeout(limit, exchange::over_udp(self.address, question)).await,
-            // Boxed, so that the many queries that wait on UDP are small.
-            Transport::Tcp => timeout(limit, Box::pin(self.connections.ask(self.address, question))).await,
-        };
+        let outcome = timeout(limit, self.negotiate(question, transport)).await;
         outcome.ok()?.inspect_err(|error| tracing::debug!(upstream = %self.address, %error, "no reply")).ok()
+    }
+
+    /// A server that does not know EDNS answers FORMERR, and is asked once more without it (RFC 6891, 7).
+    async fn negotiate(&self, question: &Question, transport: Transport) -> io::Result<Vec<u8>> {
+        let mut edns = Edns::Offered;
+        loop {
+            let draft = match transport {
+                Transport::Udp => exchange::over_udp(self.address, question, edns).await?,
+                // Boxed, so that the many queries that wait on UDP are small.
+                Transport::Tcp => Box::pin(self.connections.ask(self.address, question, edns)).await?,
+            };
+            if Rcode::of(&draft) != Rcode::FORMERR || edns == Edns::Omitted {
+                return Ok(draft);
+            }
+            edns = Edns::Omitted;
+        }
     }
 
     /// Starts whatever probes are due. Called twice a second.

@@ -15,7 +15,7 @@ mod records;
 pub(crate) use draft::{Draft, QUESTION_NAME, pointer, put_name};
 pub(crate) use finish::finish;
 pub(crate) use name::{Domain, suffixes};
-pub(crate) use query::{Query, Question, Transport, Unusable};
+pub(crate) use query::{Edns, Query, Question, Transport, Unusable};
 pub(crate) use records::{Section, draft_from_reply, lifetime, set_ttls};
 
 pub(crate) const HEADER: usize = 12;

@@ -13,6 +13,13 @@ pub(crate) enum Transport {
     Tcp,
 }
 
+/// Whether a query to an upstream has an OPT record.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Edns {
+    Offered,
+    Omitted,
+}
+
 /// All that an answer depends on.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Question {
@@ -43,11 +50,13 @@ impl Question {
     }
 
     /// A recursive query for an upstream.
-    pub fn to_query(&self, id: u16) -> Vec<u8> {
+    pub fn to_query(&self, id: u16, edns: Edns) -> Vec<u8> {
         let checking = if self.checking_disabled { flag::CHECKING_DISABLED } else { 0 };
         let mut query = Vec::with_capacity(128);
         self.start_message(&mut query, id, flag::RECURSION_DESIRED | flag::AUTHENTIC | checking);
-        put_opt(&mut query, Rcode::NOERROR, self.dnssec_ok);
+        if edns == Edns::Offered {
+            put_opt(&mut query, Rcode::NOERROR, self.dnssec_ok);
+        }
         query
     }
 

@@ -215,3 +215,21 @@ fn dns_25_metrics_have_the_names_and_labels_of_coredns() {
         assert!(metrics.lines().any(|found| found == line), "no {line} in\n{metrics}");
     }
 }
+
+#[test]
+fn an_upstream_without_edns_is_asked_once_more_without_it() {
+    let _dns = Dns::start(defaults());
+    let upstream = Upstream::scripted(STUB, |asked, _| {
+        let mut reply = answer(asked, [[192, 0, 2, 1].into()]);
+        if asked.edns.is_some() || asked.queries[0].name.to_ascii() == "never.example." {
+            reply = error(asked, ResponseCode::FormErr);
+            reply.queries.clear();
+        }
+        reply.edns = None;
+        vec![reply]
+    });
+    assert_eq!(ask("udp.example", A), "192.0.2.1");
+    assert_eq!(summary(&over_tcp(&query("tcp.example", A))), "192.0.2.1");
+    assert_eq!(ask("never.example", A), "FORMERR");
+    assert_eq!(upstream.names(), [["udp.example."; 2], ["tcp.example."; 2], ["never.example."; 2]].concat());
+}
