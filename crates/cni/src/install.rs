@@ -1,9 +1,12 @@
 //! Puts the plugin where a runtime looks for it. Binaries go first: a configuration without them is broken.
 
-use std::fs::{self, File, Permissions};
+use std::collections::BTreeMap;
+use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::time::SystemTime;
 
 use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::linkat;
@@ -18,39 +21,78 @@ pub const CONFIGURATION_FILE: &str = "00-podwire.conflist";
 const THIS_PROGRAM: &str = "/proc/self/exe";
 const COMPARED_BYTES: usize = 64 * 1024;
 
-/// Installs this program as `podwire`, and as `loopback` unless there is one. Says whether it wrote.
+/// Installs this program as `podwire`, and as `loopback` unless another's is there. Says whether it wrote.
 pub fn binaries(bin_dir: impl AsRef<Path>) -> Result<bool> {
     let bin_dir = bin_dir.as_ref();
     let _lock = files::lock_directory(bin_dir)?;
-    let plugin = bin_dir.join(native::TYPE);
+    let (plugin, loopback) = (bin_dir.join(native::TYPE), bin_dir.join(loopback::TYPE));
     let outdated = !is_this_program(&plugin).unwrap_or(false);
+    let loopback_due = match fs::read_link(&loopback) {
+        Ok(target) => target == Path::new(native::TYPE),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => true,
+        Err(_) => outdated && have_same_content(&loopback, &plugin).unwrap_or(false),
+    };
+    // First, since only the old `podwire` shows that it is ours. Never a link: other installers copy
+    // their `loopback` into the file that is there, which would overwrite `podwire` too.
+    if loopback_due {
+        files::replace(&loopback, copy_this_program)?;
+    }
     if outdated {
         files::replace(&plugin, link_or_copy_this_program)?;
     }
-    let loopback = bin_dir.join(loopback::TYPE);
-    match symlink(native::TYPE, &loopback) {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(outdated),
-        linked => linked.map(|()| true).map_err(Error::file("create", &loopback)),
-    }
+    Ok(outdated || loopback_due)
 }
 
 fn link_or_copy_this_program(path: &Path) -> io::Result<()> {
-    if linkat(AT_FDCWD, THIS_PROGRAM, AT_FDCWD, path, AtFlags::AT_SYMLINK_FOLLOW).is_ok() {
-        return Ok(());
-    }
+    linkat(AT_FDCWD, THIS_PROGRAM, AT_FDCWD, path, AtFlags::AT_SYMLINK_FOLLOW)
+        .or_else(|_| copy_this_program(path))
+}
+
+fn copy_this_program(path: &Path) -> io::Result<()> {
     let mut copy = File::create_new(path)?;
     io::copy(&mut File::open(THIS_PROGRAM)?, &mut copy)?;
     copy.set_permissions(Permissions::from_mode(0o755))?;
     copy.sync_all()
 }
 
+/// Changes when a file is replaced or written to.
+#[derive(PartialEq)]
+struct Stamp {
+    device: u64,
+    inode: u64,
+    modified: SystemTime,
+    length: u64,
+}
+
+impl Stamp {
+    fn of(file: &Metadata) -> io::Result<Stamp> {
+        Ok(Stamp { device: file.dev(), inode: file.ino(), modified: file.modified()?, length: file.len() })
+    }
+}
+
+/// The agent asks every few seconds, so a file that was found equal is read again only once it changes.
 fn is_this_program(path: &Path) -> io::Result<bool> {
-    let (mut ours, mut theirs) = (File::open(THIS_PROGRAM)?, File::open(path)?);
+    static VERIFIED: Mutex<BTreeMap<PathBuf, Stamp>> = Mutex::new(BTreeMap::new());
+    let file = fs::metadata(path)?;
+    if file.mode() & 0o100 == 0 {
+        return Ok(false);
+    }
+    let stamp = Stamp::of(&file)?;
+    let mut verified = VERIFIED.lock().unwrap_or_else(PoisonError::into_inner);
+    let equal = verified.get(path) == Some(&stamp) || have_same_content(Path::new(THIS_PROGRAM), path)?;
+    if equal {
+        verified.insert(path.into(), stamp);
+    }
+    Ok(equal)
+}
+
+fn have_same_content(ours: &Path, theirs: &Path) -> io::Result<bool> {
+    let (mut ours, mut theirs) = (File::open(ours)?, File::open(theirs)?);
     let (own, other) = (ours.metadata()?, theirs.metadata()?);
     if (own.dev(), own.ino()) == (other.dev(), other.ino()) {
         return Ok(true);
     }
-    if own.len() != other.len() || other.mode() & 0o100 == 0 {
+    if own.len() != other.len() {
         return Ok(false);
     }
     let (mut expected, mut actual) = (vec![0; COMPARED_BYTES], vec![0; COMPARED_BYTES]);

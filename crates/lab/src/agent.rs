@@ -42,6 +42,8 @@ impl Agent {
         for folder in ["run", "state", CNI_BIN_DIR, CNI_CONF_DIR] {
             fs::create_dir_all(dir.join(folder))?;
         }
+        // A lab never calls this plugin. With its place taken, the agent does not copy the whole program there.
+        File::create(dir.join(CNI_BIN_DIR).join("loopback"))?;
         fs::write(dir.join("resolv.conf"), node.resolv_conf())?;
         Ok(Agent { node, dir, process: Mutex::new(None) })
     }

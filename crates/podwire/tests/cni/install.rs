@@ -1,7 +1,8 @@
 //! Binaries and configuration on a node. The program that is installed here is this test.
 
-use std::fs;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::fs::{self, File};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
+use std::time::Duration;
 
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 use podwire_cni::install::{self, CONFIGURATION_FILE};
@@ -17,9 +18,16 @@ fn binaries_are_written_once_and_a_foreign_loopback_stays() {
         let (plugin, loopback) = (bin.join("podwire"), bin.join("loopback"));
         assert!(install::binaries(&bin).unwrap());
         assert!(!install::binaries(&bin).unwrap());
-        assert_eq!(fs::metadata(&loopback).unwrap().ino(), fs::metadata(&plugin).unwrap().ino());
-
         let program = fs::read("/proc/self/exe").unwrap();
+        assert!(
+            fs::read(&loopback).unwrap() == program && fs::metadata(&loopback).unwrap().mode() & 0o111 != 0
+        );
+
+        // As another installer's `cp -f` does.
+        fs::write(&loopback, "foreign").unwrap();
+        assert!(fs::read(&plugin).unwrap() == program);
+        assert!(!install::binaries(&bin).unwrap());
+
         let mut other_release = program.clone();
         *other_release.last_mut().unwrap() ^= 1;
         for (path, content) in [(&plugin, &other_release[..]), (&loopback, b"foreign")] {
@@ -33,6 +41,49 @@ fn binaries_are_written_once_and_a_foreign_loopback_stays() {
         assert_eq!(fs::read(&loopback).unwrap(), b"foreign");
         assert_eq!(fs::read_dir(&bin).unwrap().count(), 2);
     }
+}
+
+#[test]
+fn our_own_loopback_is_upgraded_and_is_never_a_link() {
+    let dir = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let (plugin, loopback) = (dir.path().join("podwire"), dir.path().join("loopback"));
+    let program = fs::read("/proc/self/exe").unwrap();
+    let installs_a_copy = || {
+        assert!(install::binaries(&dir).unwrap());
+        assert!(fs::read(&plugin).unwrap() == program && fs::read(&loopback).unwrap() == program);
+        let file = fs::symlink_metadata(&loopback).unwrap();
+        assert_eq!((file.is_file(), file.nlink()), (true, 1));
+    };
+    for path in [&plugin, &loopback] {
+        fs::write(path, "an older release").unwrap();
+    }
+    installs_a_copy();
+    fs::remove_file(&loopback).unwrap();
+    symlink("podwire", &loopback).unwrap();
+    installs_a_copy();
+
+    fs::remove_file(&loopback).unwrap();
+    symlink("elsewhere", &loopback).unwrap();
+    assert!(!install::binaries(&dir).unwrap());
+    assert_eq!(fs::read_link(&loopback).unwrap().as_os_str(), "elsewhere");
+}
+
+#[test]
+fn a_verified_binary_is_compared_again_only_when_it_changes() {
+    let dir = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let plugin = dir.path().join("podwire");
+    fs::copy("/proc/self/exe", &plugin).unwrap();
+    fs::write(dir.path().join("loopback"), "foreign").unwrap();
+    assert!(!install::binaries(&dir).unwrap());
+
+    let file = File::options().write(true).open(&plugin).unwrap();
+    let verified = file.metadata().unwrap().modified().unwrap();
+    file.write_all_at(b"spoilt", 0).unwrap();
+    file.set_modified(verified).unwrap();
+    assert!(!install::binaries(&dir).unwrap(), "the file was read again");
+    file.set_modified(verified + Duration::from_secs(1)).unwrap();
+    assert!(install::binaries(&dir).unwrap());
+    assert!(fs::read(&plugin).unwrap() == fs::read("/proc/self/exe").unwrap());
 }
 
 #[test]
