@@ -3,7 +3,7 @@
 
 use std::fs;
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Output, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -158,8 +158,14 @@ fn a_lab_comes_up_serves_by_name_changes_and_goes() {
     assert_has(&machine.says("status", ""), &["node-0", "node-2"]);
     assert_has(&machine.says("lab logs node-1", ""), &["INFO"]);
 
+    // No node has a copy of the program to itself.
+    let (agent, line) =
+        machine.processes().into_iter().find(|(_, line)| line.contains("--node node-0")).unwrap();
+    let plugins = line.split(' ').skip_while(|word| *word != "--cni-bin-dir").nth(1).unwrap();
+    let file = |name| fs::metadata(format!("{plugins}/{name}")).unwrap();
+    assert_eq!((file("podwire").nlink(), file("loopback").len()), (4, 0));
+
     // An agent that has died is started again.
-    let agent = machine.process("--node node-0").unwrap();
     kill(agent, Signal::SIGKILL).unwrap();
     let status = || fs::read_to_string(format!("/proc/{agent}/status")).unwrap();
     eventually("its threads end", || {
@@ -226,6 +232,42 @@ fn a_broken_manifest_starts_and_changes_nothing() {
     let before = machine.says("lab list", "");
     assert_has(&machine.refuses("lab apply -f -", &broken), &told);
     assert_eq!(machine.says("lab list", ""), before);
+}
+
+#[test]
+fn delete_takes_kubectls_names_for_kinds() {
+    let machine = Machine::new();
+    machine.says("lab up -f - --nodes 1", SHOP);
+    for object in ["svc web", "services shop/db", "deploy web", "STS shop/db"] {
+        machine.says(&format!("lab delete {object}"), "");
+    }
+    let listing = machine.says("lab list", "");
+    assert!(!listing.contains("web") && !listing.contains("shop/db"), "{listing}");
+    assert_has(&machine.refuses("lab delete svc web", ""), &["the lab has no Service web"]);
+    assert_has(
+        &machine.refuses("lab delete srv web", ""),
+        &["no kind srv; use one of Namespace, Node,", "CronJob"],
+    );
+}
+
+#[test]
+fn bad_dns_settings_start_nothing() {
+    let machine = Machine::new();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let path = file.path().display();
+    let settings = |to| format!("dns: {{rewrites: [{{match: regex, from: '(.*)[.]a', to: '{to}'}}]}}");
+    fs::write(&file, settings("$1.b")).unwrap();
+    for command in ["lab up --dry-run", "lab up"] {
+        assert_eq!(
+            machine.refuses(&format!("{command} --config {path}"), ""),
+            format!(
+                "podwire: {path}: dns.rewrites[0].to: \"$1.b\" may refer only to the groups {{0}} to {{1}}\n"
+            )
+        );
+    }
+    machine.assert_nothing_is_left();
+    fs::write(&file, settings("{1}.b")).unwrap();
+    assert_has(&machine.says(&format!("lab up --dry-run --config {path}"), ""), &["node-1"]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use anyhow::{Context, Result, ensure};
 use podwire_model::Printable;
 use podwire_source::manifests::{self, Input, Manifest};
-use podwire_source::simulate::{Applied, Layout, Simulation};
+use podwire_source::simulate::{self, Applied, Layout, Simulation};
 use podwire_source::snapshot::{self, Snapshot};
 
 use super::{Lab, State};
@@ -30,8 +30,11 @@ impl Lab {
 
     /// `name` may be `namespace/name`. A workload's pod comes back at once, as a new pod.
     pub fn delete(&self, kind: &str, name: &str) -> Result<()> {
+        let kind = simulate::kind_named(kind).with_context(|| {
+            format!("the lab keeps no kind {}; use one of {}", Printable(kind), simulate::kinds().join(", "))
+        })?;
         let state = &mut *self.state.lock();
-        ensure!(state.cluster.delete(kind, name)?, "the lab has no {} {}", Printable(kind), Printable(name));
+        ensure!(state.cluster.delete(kind, name)?, "the lab has no {kind} {}", Printable(name));
         self.converge(state).map(drop)
     }
 

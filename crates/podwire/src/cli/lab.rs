@@ -3,11 +3,11 @@
 mod listing;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use podwire_lab::MAX_MACHINES;
 use podwire_lab::supervisor::{self, DEFAULT_NAME, Plan, Supervised};
 use podwire_model::settings::{self, Settings};
@@ -37,7 +37,7 @@ enum Command {
     },
     /// Remove one object
     Delete {
-        /// Such as Service or Deployment
+        /// As kubectl takes it, such as Service, svc or deployments
         kind: String,
         /// NAME or NAMESPACE/NAME
         object: String,
@@ -180,8 +180,7 @@ fn down(page: &mut Page, name: Option<&str>) -> Result<()> {
 
 impl Up {
     fn plan(&self, name: &str) -> Result<Plan> {
-        let mut settings =
-            self.config.as_deref().map_or(Ok(Settings::default()), podwire_source::settings::read)?;
+        let mut settings = self.config.as_deref().map_or(Ok(Settings::default()), read_settings)?;
         settings.fast_path &= !self.no_fast_path;
         settings.routing = match self.routing {
             Some(Routing::Vxlan) => settings::Routing::Vxlan,
@@ -196,4 +195,13 @@ impl Up {
         let inputs = manifests::load(&self.paths)?;
         Ok(Plan { name: name.into(), nodes: self.nodes.into(), families, settings, inputs })
     }
+}
+
+/// An agent outlives bad DNS settings by using the defaults, which is not the lab that was asked for.
+fn read_settings(path: &Path) -> Result<Settings> {
+    let settings = podwire_source::settings::read(path)?;
+    if settings.dns.enabled {
+        podwire_dns::check(&settings.dns).with_context(|| Printable(&path.to_string_lossy()).to_string())?;
+    }
+    Ok(settings)
 }

@@ -27,8 +27,8 @@ use serde::{Deserialize, Serialize};
 pub use allocate::Allocation;
 pub use layout::{DEFAULT_MTU, Layout, MAX_NODES};
 pub use pod::{ContainerPort, DnsBase, Pod, PodDns, Template};
-pub use resource::qualify;
 use resource::{Id, Resource, Spec};
+pub use resource::{kind_named, kinds, qualify};
 pub use values::Labels;
 pub use workload::MAX_PODS;
 

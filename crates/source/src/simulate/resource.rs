@@ -13,23 +13,37 @@ use super::values::{self, Meta};
 use super::workload::Workload;
 use crate::manifests::{Error, Manifest, Result};
 
-/// Each with its API group: Knative's `Service` is another thing.
-const KINDS: [(&str, &str); 14] = [
-    ("Namespace", ""),
-    ("Node", ""),
-    ("ServiceCIDR", "networking.k8s.io"),
-    ("Service", ""),
-    ("Endpoints", ""),
-    ("EndpointSlice", "discovery.k8s.io"),
-    ("Pod", ""),
-    ("ReplicationController", ""),
-    ("Deployment", "apps"),
-    ("ReplicaSet", "apps"),
-    ("StatefulSet", "apps"),
-    ("DaemonSet", "apps"),
-    ("Job", "batch"),
-    ("CronJob", "batch"),
+/// Each with its API group, since Knative's `Service` is another thing, and kubectl's other names for it.
+const KINDS: [(&str, &str, &[&str]); 14] = [
+    ("Namespace", "", &["namespaces", "ns"]),
+    ("Node", "", &["nodes", "no"]),
+    ("ServiceCIDR", "networking.k8s.io", &["servicecidrs"]),
+    ("Service", "", &["services", "svc"]),
+    ("Endpoints", "", &["ep"]),
+    ("EndpointSlice", "discovery.k8s.io", &["endpointslices"]),
+    ("Pod", "", &["pods", "po"]),
+    ("ReplicationController", "", &["replicationcontrollers", "rc"]),
+    ("Deployment", "apps", &["deployments", "deploy"]),
+    ("ReplicaSet", "apps", &["replicasets", "rs"]),
+    ("StatefulSet", "apps", &["statefulsets", "sts"]),
+    ("DaemonSet", "apps", &["daemonsets", "ds"]),
+    ("Job", "batch", &["jobs"]),
+    ("CronJob", "batch", &["cronjobs", "cj"]),
 ];
+
+/// The kinds that a simulation keeps.
+pub fn kinds() -> [&'static str; KINDS.len()] {
+    KINDS.map(|(kind, ..)| kind)
+}
+
+/// The kind that kubectl would take `word` for: by its name, plural or short name, in any case.
+pub fn kind_named(word: &str) -> Option<&'static str> {
+    let is_word = |name: &&str| name.eq_ignore_ascii_case(word);
+    KINDS
+        .into_iter()
+        .find(|(kind, _, others)| is_word(kind) || others.iter().any(is_word))
+        .map(|(kind, ..)| kind)
+}
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Id {
@@ -38,9 +52,9 @@ pub(super) struct Id {
 }
 
 impl Id {
-    /// `name` may be `namespace/name`. The kind's case does not matter.
+    /// `name` may be `namespace/name`.
     pub fn parse(kind: &str, name: &str) -> Option<Id> {
-        let (kind, _) = KINDS.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(kind))?;
+        let kind = kind_named(kind)?;
         Some(Id { kind, name: if is_namespaced(kind) { qualify(name) } else { ObjectName::global(name) } })
     }
 
@@ -86,8 +100,8 @@ pub(super) enum Spec {
 /// Gives nothing for a kind that does not concern the network.
 pub(super) fn read(manifest: &Manifest) -> Result<Option<(Id, Resource)>> {
     let root = manifest.root();
-    let known = KINDS.into_iter().find(|(kind, _)| kind.eq_ignore_ascii_case(&manifest.kind));
-    let Some((kind, group)) = known else { return Ok(None) };
+    let known = KINDS.into_iter().find(|(kind, ..)| kind.eq_ignore_ascii_case(&manifest.kind));
+    let Some((kind, group, _)) = known else { return Ok(None) };
     // The groups of custom resources have a dot. Any other is an old or mistaken name for ours.
     if manifest.group.as_ref().is_some_and(|given| given != group && given.contains('.')) {
         return Ok(None);
@@ -128,7 +142,7 @@ impl Resource {
 pub(super) fn misspelled_kind(manifest: &Manifest) -> Option<Error> {
     const OTHERS: &str = "Binding ComponentStatus ConfigMap ControllerRevision Event LimitRange PersistentVolume \
         PersistentVolumeClaim PodTemplate ResourceQuota Secret ServiceAccount";
-    let mut known = OTHERS.split(' ').chain(KINDS.map(|(kind, _)| kind));
+    let mut known = OTHERS.split(' ').chain(kinds());
     let built_in = matches!(manifest.group.as_deref(), Some("" | "apps" | "batch"));
     (built_in && !known.any(|kind| kind == manifest.kind)).then(|| {
         manifest.origin().error(format_args!("Kubernetes has no kind {}; check its spelling", manifest.kind))
