@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use podwire_model::addr::overlap;
+use podwire_model::addr::{gateway, overlap};
 use podwire_model::cluster::Node;
 use podwire_model::tables::{ClusterIpOwner, LocalNode, Peer};
 use podwire_model::{Family, Kind, Name, ObjectName, ObjectRef, Problem};
 
-const REJOIN: &str = "delete the Node and let it register again with a free podCIDR";
+const REJOIN: &str =
+    "correct the other one, or delete this Node and let it register again with a free podCIDR";
 
 #[derive(Debug, Default)]
 pub(crate) struct Routed {
@@ -28,7 +29,9 @@ pub(crate) fn route(
     let holders = address_holders(nodes, &mut routed.problems);
     let hidden_by = |range: IpNet| {
         let span = range.network()..=range.broadcast();
-        if let Some((address, holder)) = holders.range(span.clone()).next() {
+        // A cloud controller that lists every device's address lists the gateway's too.
+        let mut covered = holders.range(span.clone()).filter(|&(&address, _)| address != gateway(range));
+        if let Some((address, holder)) = covered.next() {
             Some(format!("the address {address} of Node {holder}"))
         } else if let Some(other) = service_ranges.iter().find(|&&other| overlap(range, other)) {
             Some(format!("the Service range {other}"))

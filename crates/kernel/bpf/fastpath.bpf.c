@@ -46,7 +46,7 @@ static __always_inline bool is_genuine(const struct __sk_buff *skb, enum origin 
 
 /* Asks the routing table. False unless the packet fits and leaves by the uplink. */
 static __always_inline bool find_next_hop(struct __sk_buff *skb, const struct config *config, const struct ends *ends,
-					  __u8 protocol, __u32 length, bool v6, bool own, struct address *next_hop)
+					  __u8 protocol, __u32 length, bool v6, struct address *next_hop)
 {
 	struct bpf_fib_lookup fib = {
 		.family = v6 ? AF_INET6 : AF_INET,
@@ -54,13 +54,13 @@ static __always_inline bool find_next_hop(struct __sk_buff *skb, const struct co
 		.sport = ends->port[0],
 		.dport = ends->port[1],
 		.tot_len = length,
-		.ifindex = own ? config->uplink : skb->ifindex,
+		.ifindex = skb->ifindex,
 	};
 	long result;
 
 	store_address(fib.ipv6_src, &ends->source, v6);
 	store_address(fib.ipv6_dst, &ends->destination, v6);
-	result = bpf_fib_lookup(skb, &fib, sizeof(fib), own ? BPF_FIB_LOOKUP_OUTPUT : 0);
+	result = bpf_fib_lookup(skb, &fib, sizeof(fib), 0);
 	load_address(next_hop, fib.ipv6_dst, fib.family == AF_INET6);
 	return result == BPF_FIB_LKUP_RET_SUCCESS && fib.ifindex == config->uplink;
 }
@@ -97,7 +97,7 @@ static __always_inline int wrap(struct __sk_buff *skb, const struct config *conf
 		struct ends outer = {config->tunnel_address, route->via, {{hash, config->tunnel_port}}};
 		__u32 length = packet->wire_length + overhead(outer_v6);
 
-		if (!find_next_hop(skb, config, &outer, IPPROTO_UDP, length, outer_v6, true, &next_hop))
+		if (!find_next_hop(skb, config, &outer, IPPROTO_UDP, length, outer_v6, &next_hop))
 			return SLOW;
 	}
 	if (!make_room(skb, outer_v6))
@@ -154,7 +154,7 @@ static __always_inline int forward(struct __sk_buff *skb, const struct config *c
 
 		/* nftables looks at every packet that could pass for a node's tunnel packet. */
 		if (to.port[1] == config->tunnel_port ||
-		    !find_next_hop(skb, config, &routed, packet->protocol, packet->wire_length, v6, false, &next_hop))
+		    !find_next_hop(skb, config, &routed, packet->protocol, packet->wire_length, v6, &next_hop))
 			return SLOW;
 	}
 

@@ -9,7 +9,6 @@ use podwire_model::{Family, Protocol};
 
 use crate::netlink::Socket;
 use crate::nft::header;
-use crate::rules::{EPOCH_MASK, MASQUERADE_MARK};
 use crate::{Context, Result};
 
 const GET: u16 = (libc::NFNL_SUBSYS_CTNETLINK as u16) << 8 | 1;
@@ -27,8 +26,6 @@ pub struct Flow {
     pub dialled: SocketAddr,
     /// Who answers: the backend, where the destination is translated.
     pub server: SocketAddr,
-    /// It carries bits of podwire's conntrack mark.
-    pub marked: bool,
 }
 
 pub struct Conntrack {
@@ -85,13 +82,7 @@ fn flow(entry: &[u8], protocol: Option<Protocol>) -> Option<Flow> {
     let original = entry.get_tuple_orig().ok()?;
     let number = original.get_tuple_proto().ok()?.get_proto_num().ok()?;
     let ((client, dialled), (server, _)) = (ends(original)?, ends(entry.get_tuple_reply().ok()?)?);
-    let marked = entry.get_mark().is_ok_and(|mark| mark & (EPOCH_MASK | MASQUERADE_MARK) != 0);
-    protocol.is_none_or(|protocol| protocol.number() == number).then_some(Flow {
-        client,
-        dialled,
-        server,
-        marked,
-    })
+    protocol.is_none_or(|protocol| protocol.number() == number).then_some(Flow { client, dialled, server })
 }
 
 fn ends(tuple: IterableTupleAttrs<'_>) -> Option<(SocketAddr, SocketAddr)> {

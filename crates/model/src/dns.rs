@@ -35,6 +35,14 @@ pub struct DnsSettings {
     pub autopath: bool,
 }
 
+impl DnsSettings {
+    /// Keeps the four values that only a restart can change, and takes all others from `other`.
+    pub fn with_live_values_of(&self, other: DnsSettings) -> DnsSettings {
+        let DnsSettings { enabled, address, domain, pod_records, .. } = self.clone();
+        DnsSettings { enabled, address, domain, pod_records, ..other }
+    }
+}
+
 impl Default for DnsSettings {
     fn default() -> DnsSettings {
         DnsSettings {

@@ -7,6 +7,8 @@ use podwire_source::api::Api;
 use tokio::sync::{mpsc, watch};
 
 const RETRY: Duration = Duration::from_secs(5);
+/// Few, because an Event that is refused for good, as in a namespace that is ending, holds up the rest.
+const EVENT_ATTEMPTS: usize = 3;
 /// Past this many waiting Events, problems show only in the log and in `podwire status`.
 const WAITING_EVENTS: usize = 1000;
 
@@ -50,8 +52,10 @@ async fn announce(api: Api, node: Name, mut wanted: watch::Receiver<Option<u32>>
 
 async fn report(api: Api, node: Name, mut waiting: mpsc::Receiver<Problem>) {
     while let Some(problem) = waiting.recv().await {
-        if let Err(error) = api.report(&problem, &node).await {
+        for _ in 0..EVENT_ATTEMPTS {
+            let Err(error) = api.report(&problem, &node).await else { break };
             tracing::warn!("{error}");
+            tokio::time::sleep(RETRY).await;
         }
     }
 }

@@ -23,7 +23,7 @@ use anyhow::{Context, Result};
 use podwire_kernel::route::{Monitor, Notice};
 use podwire_model::Name;
 use podwire_model::control::{Reply, Request};
-use podwire_model::dns::PodRecords;
+use podwire_model::dns::{DnsSettings, PodRecords};
 use podwire_model::settings::Settings;
 use podwire_source::api::{self, Api};
 use podwire_source::{Update, snapshot};
@@ -93,7 +93,7 @@ fn lock(options: &Options) -> Result<File> {
     Ok(file)
 }
 
-async fn serve(options: Options, settings: Settings) -> Result<()> {
+async fn serve(options: Options, mut settings: Settings) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let (events, inbox) = mpsc::channel(QUEUE);
     let (location, feedback) = start_source(&options, &settings, events.clone()).await?;
@@ -101,10 +101,8 @@ async fn serve(options: Options, settings: Settings) -> Result<()> {
 
     let mut registry = Registry::default();
     let metrics = Metrics::new(&mut registry);
-    let dns = settings
-        .dns
-        .enabled
-        .then(|| podwire_dns::Server::start(&settings.dns, &options.resolv_conf, &mut registry));
+    let dns =
+        settings.dns.enabled.then(|| start_dns(&mut settings.dns, &options, &mut registry)).transpose()?;
     let health = Arc::new(Health::new(&metrics));
     health::serve(&settings, health.clone())?;
     metrics::serve(settings.metrics_address(), registry)?;
@@ -113,8 +111,7 @@ async fn serve(options: Options, settings: Settings) -> Result<()> {
     tokio::spawn(tick(events.clone()));
 
     let api_server = literal_address(&location);
-    let around =
-        Surroundings { options, location, api_server, dns: dns.transpose()?, feedback, health, metrics };
+    let around = Surroundings { options, location, api_server, dns, feedback, health, metrics };
     let mut reconciler = tokio::task::spawn_blocking(move || Reconciler::new(settings, around)?.run(inbox));
     tokio::select! {
         outcome = &mut reconciler => return outcome?,
@@ -123,6 +120,19 @@ async fn serve(options: Options, settings: Settings) -> Result<()> {
     }
     let _ = events.send(Event::Stop).await;
     reconciler.await?
+}
+
+/// A bad stub domain or rewrite must not keep a node from its network. The reconciler reads the file
+/// again, and reports the fault.
+fn start_dns(
+    settings: &mut DnsSettings,
+    options: &Options,
+    registry: &mut Registry,
+) -> Result<podwire_dns::Server> {
+    Ok(podwire_dns::Server::start(settings, &options.resolv_conf, registry).or_else(|_| {
+        *settings = settings.with_live_values_of(DnsSettings::default());
+        podwire_dns::Server::start(settings, &options.resolv_conf, registry)
+    })?)
 }
 
 async fn start_source(

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use ipnet::IpNet;
@@ -45,6 +45,7 @@ impl Sweeper {
                 };
                 let waiting = due.take().into_iter().chain(next).chain(sweeps.try_iter());
                 let sweep = waiting.fold(Sweep::default(), Sweep::then);
+                let began = Instant::now();
                 match sweep.run(&mut conntrack, &mut rtnl) {
                     Ok(count) => drop(deleted.inc_by(count as u64)),
                     Err(error) => {
@@ -52,6 +53,8 @@ impl Sweeper {
                         due = Some(sweep);
                     }
                 }
+                // Under steady churn, a large table would otherwise take a whole core.
+                std::thread::sleep(began.elapsed().min(RETRY));
             }
         })?;
         Ok(Sweeper(sender))

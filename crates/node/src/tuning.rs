@@ -5,11 +5,13 @@ use podwire_model::settings::Settings;
 
 const MOST_ENTRIES: u32 = 1 << 20;
 
-/// A setting that cannot be written is logged and passed over: a node that is itself a container may
+/// A setting that cannot be written is logged the first time, and passed over: a node that is itself a container may
 /// not size the table.
-pub(crate) fn tune(sysctls: &Sysctls, settings: &Settings) {
+pub(crate) fn tune(sysctls: &Sysctls, settings: &Settings, first_time: bool) {
     let set = |key: &str, value: u32| {
-        if let Err(error) = sysctls.set(key, value) {
+        if let Err(error) = sysctls.set(key, value)
+            && first_time
+        {
             tracing::info!("{error}; the kernel's own value stays");
         }
     };

@@ -58,7 +58,10 @@ pub fn application(config: &Config, target: &Target) -> Result<Lease> {
     config.refuse(&["runtimeConfig", "ipRanges"], OWN_ADDRESSES)?;
     config.refuse(&["runtimeConfig", "mac"], OWN_MAC)?;
     config.refuse(&["runtimeConfig", "portMappings"], "give that capability to a chained portmap plugin")?;
-    config.refuse(&["runtimeConfig", "bandwidth"], "give that capability to a chained bandwidth plugin")?;
+    config.refuse(
+        &["runtimeConfig", "bandwidth"],
+        "give that capability to a chained bandwidth plugin, and set fastPath=false",
+    )?;
     let arguments = Arguments::from_environment(&KNOWN_ARGUMENTS)?;
     if let Some(mac) = arguments.get("MAC") {
         return Code::UnsupportedField

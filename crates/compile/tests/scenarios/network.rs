@@ -60,6 +60,13 @@ fn a_pod_range_over_a_node_or_a_service_is_refused_and_harms_no_other_node() {
 }
 
 #[test]
+fn a_node_may_list_its_gateway_among_its_addresses() {
+    let listing = node(1, |node| node.addresses.push(podwire_model::addr::gateway(node.pod_ranges[0])));
+    let tables = compile(&[plain(0), listing]);
+    assert_eq!((peers(&tables).as_str(), problems(&tables).len()), ("node-1", 0));
+}
+
+#[test]
 fn f09_two_nodes_with_one_address_are_reported_and_this_node_never_routes_to_itself() {
     let at = |index, address| node(index, |node| node.addresses = list(address));
     let tables = compile(&[plain(0), plain(1), at(2, "192.168.0.11"), at(3, "192.168.0.10")]);

@@ -5,10 +5,12 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use podwire_model::Family;
-use podwire_model::host::Uplink;
+use podwire_model::host::{POD_LINK_GROUP, TUNNEL_DEVICE, Uplink};
 
-use crate::route::Rtnl;
+use crate::route::{LOOPBACK_INDEX, Link, Rtnl};
 use crate::{Error, Result};
+
+const ETHERNET_MTU: u32 = 1500;
 
 /// The device that holds the node's first IPv4 address, or with none its first IPv6 address.
 ///
@@ -41,14 +43,27 @@ pub fn find_uplink(rtnl: &mut Rtnl, node_addresses: &[IpAddr]) -> Result<Uplink>
     let mut on_link: Vec<_> = on_link.map(|route| route.destination).filter(could_hold_nodes).collect();
     on_link.sort();
     on_link.dedup();
+    // As with BGP to the host: `lo` or a dummy device holds the address, and others carry the packets.
+    let carries = link.index != LOOPBACK_INDEX
+        && routes.iter().any(|route| route.is_on_link() || route.gateway.is_some());
+    let mtu = if carries { link.mtu } else { narrowest_wire(rtnl, link.index)? };
     Ok(Uplink {
         name: link.name,
         index: link.index,
-        mtu: link.mtu,
-        ethernet: link.ethernet,
+        mtu,
+        ethernet: link.ethernet && carries,
         address,
         on_link,
     })
+}
+
+fn narrowest_wire(rtnl: &mut Rtnl, except: u32) -> Result<u32> {
+    let ours = |link: &Link| link.group == POD_LINK_GROUP || link.name == TUNNEL_DEVICE;
+    let wires = rtnl
+        .links()?
+        .into_iter()
+        .filter(|link| link.up && link.ethernet && link.index != except && !ours(link));
+    Ok(wires.map(|link| link.mtu).min().unwrap_or(ETHERNET_MTU))
 }
 
 fn could_hold_nodes(range: &IpNet) -> bool {

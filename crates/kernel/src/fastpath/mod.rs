@@ -16,6 +16,7 @@ use podwire_model::report::FastPathCounters;
 pub use self::hook::Hook;
 pub use self::maps::DecapFlags;
 use self::maps::Entries;
+use crate::fabric::Outcome;
 use crate::sysctl::Sysctls;
 use crate::{Context, Error, Result};
 
@@ -84,12 +85,11 @@ impl FastPath {
         self.pods.write(maps::pods(pods))
     }
 
-    /// Puts the programs on these hooks, where they are not known to be, and takes them off all others.
-    /// With `verify`, asks the kernel, and returns the names of the links that had lost theirs.
-    pub fn attach(&mut self, hooks: BTreeSet<Hook>, verify: bool) -> Result<Vec<String>> {
-        detach(self.attached.difference(&hooks).copied().filter(|hook| !matches!(hook, Hook::Pod(_))))?;
-        let mut restored = Vec::new();
-        for &hook in &hooks {
+    /// Puts the programs on these hooks, where they are not known to be, and goes on past errors.
+    /// With `verify`, asks the kernel; the outcome then names the links that had lost theirs.
+    pub fn attach(&mut self, mut hooks: BTreeSet<Hook>, verify: bool) -> Outcome {
+        let mut outcome = Outcome::default();
+        hooks.retain(|&hook| {
             let program = match hook {
                 Hook::Uplink(_) => &self.uplink_program,
                 Hook::Tunnel(_) => &self.tunnel_program,
@@ -97,16 +97,18 @@ impl FastPath {
             };
             let known = self.attached.contains(&hook);
             if known && (!verify || hook.has(program)) {
-                continue;
+                return true;
             }
-            let outcome = hook.attach(program);
+            let result = hook.attach(program);
             // A pod can go at any moment.
-            let Some(name) = link_name(hook.link()) else { continue };
-            outcome.bpf(&format!("attach the fast path to {name}"))?;
-            restored.extend(known.then_some(name));
-        }
+            let Some(name) = link_name(hook.link()) else { return false };
+            let attached = result.is_ok();
+            outcome.errors.extend(result.bpf(&format!("attach the fast path to {name}")).err());
+            outcome.changes.extend((known && attached).then_some(name));
+            attached
+        });
         self.attached = hooks;
-        Ok(restored)
+        outcome
     }
 
     pub fn carries(&self, pod: &Attachment) -> bool {
@@ -135,11 +137,12 @@ impl FastPath {
     }
 }
 
-/// Takes any agent's programs off these hooks.
-pub fn detach(hooks: impl IntoIterator<Item = Hook>) -> Result<()> {
-    hooks
-        .into_iter()
-        .try_for_each(|hook| hook.detach().bpf(&format!("take the fast path off link {}", hook.link())))
+/// Takes any agent's programs off these hooks, and goes on past errors.
+pub fn detach(hooks: impl IntoIterator<Item = Hook>) -> Vec<Error> {
+    log_libbpf();
+    let detach =
+        |hook: Hook| hook.detach().bpf(&format!("take the fast path off link {}", hook.link())).err();
+    hooks.into_iter().filter_map(detach).collect()
 }
 
 /// Its messages, the verifier's among them, would otherwise go raw to standard error.

@@ -20,7 +20,7 @@ use crate::Result;
 use crate::nft::{Contents, Nft, TABLE_OWNER, TABLE_PERSIST, Table, Transaction, Tuple, Value};
 
 /// The bits of the conntrack mark that are podwire's. No packet mark is read or written.
-pub(crate) const MASQUERADE_MARK: u32 = 0x8000_0000;
+const MASQUERADE_MARK: u32 = 0x8000_0000;
 pub(crate) const EPOCH_MASK: u32 = 0x7f00_0000;
 
 const MAIN: &str = "podwire";
@@ -112,8 +112,13 @@ impl Rules {
         self.users.clear();
         let wanted: Vec<_> =
             layout.families.iter().map(|&family| (family, self.whole(family, tables, pods))).collect();
-        // Only a table that someone has put odd things into needs to be made anew.
-        self.write_whole(&wanted, false).or_else(|error| self.write_whole(&wanted, true).map_err(|_| error))
+        let difference = self.difference(&wanted, false)?;
+        self.commit(difference).or_else(|error| {
+            // Someone has put a thing there that cannot be taken out alone. This loses session affinity.
+            tracing::warn!("{error}; making the tables anew");
+            let replacement = self.difference(&wanted, true)?;
+            self.commit(replacement)
+        })
     }
 
     fn whole(&mut self, family: Family, tables: &Tables, pods: &[Attachment]) -> Contents {
@@ -128,7 +133,7 @@ impl Rules {
         contents
     }
 
-    fn write_whole(&mut self, wanted: &[(Family, Contents)], anew: bool) -> Result<bool> {
+    fn difference(&mut self, wanted: &[(Family, Contents)], anew: bool) -> Result<Transaction> {
         let mut transaction = Transaction::new();
         for family in Family::BOTH {
             let table = Table { family, name: MAIN };
@@ -150,7 +155,7 @@ impl Rules {
                 transaction.change(table, &actual.unwrap_or_default(), wanted);
             }
         }
-        self.commit(transaction)
+        Ok(transaction)
     }
 
     /// Writes the edits without reading the kernel, in one transaction.

@@ -6,12 +6,13 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use podwire_model::host::{Attachment, POD_LINK_GROUP, TUNNEL_PORT, TUNNEL_VNI};
-use podwire_model::{Family, Protocol};
+use podwire_model::{Family, Protocol, addr};
 
 use super::frontends::Lane;
 use super::{EPOCH_MASK, Layout, MASQUERADE_MARK, epoch_stamp};
 use crate::nft::Field::*;
 use crate::nft::{Chain, Contents, DSTNAT, FILTER, Point, RAW, Rule, SRCNAT, Set, Tuple, Type, Value};
+use crate::route::LOOPBACK_INDEX;
 
 pub(super) const LOCAL_RANGES: &str = "local_ranges";
 const POD_RANGES: &str = "pod_ranges";
@@ -27,7 +28,6 @@ pub(super) const RESTRICTED: &str = "restricted";
 pub(super) const ADMITTED: &str = "admitted";
 pub(super) const REFUSE: &str = "refuse";
 
-const LOOPBACK_INDEX: u32 = 1;
 const CT_INVALID: u32 = 1;
 const CT_DNAT: u32 = 1 << 5;
 /// Ahead of kube-proxy, whose rules stay behind when it is removed.
@@ -98,9 +98,11 @@ impl Skeleton<'_> {
         let mut prerouting = vec![
             (rule().is(IifGroup, POD_LINK_GROUP).not_in_set(&[Iif, Saddr], PODS).counter().drop())
                 .comment("a pod sends from its own address"),
-            (rule().is(Iif, self.layout.uplink).in_set(&[Saddr], LOCAL_RANGES).counter().drop())
-                .comment("this node's pods are not on the wire"),
         ];
+        if self.layout.uplink != LOOPBACK_INDEX {
+            let forged = rule().is(Iif, self.layout.uplink).in_set(&[Saddr], LOCAL_RANGES);
+            prerouting.push(forged.counter().drop().comment("this node's pods are not on the wire"));
+        }
         if self.family == Family::V4 {
             let from_wire = rule().within(Daddr, self.loopback()).differs(Iif, LOOPBACK_INDEX);
             prerouting.push(from_wire.counter().drop().comment("route_localnet must not open localhost"));
@@ -161,8 +163,11 @@ impl Skeleton<'_> {
             .drop()
             .comment("loadBalancerSourceRanges")
         };
+        let to_pod = rule().in_set(&[Daddr], LOCAL_RANGES);
+        let to_pod =
+            self.gateway().into_iter().fold(to_pod, |rule, gateway| rule.not_within(Daddr, gateway.into()));
         let prerouting = [
-            rule().in_set(&[Daddr], LOCAL_RANGES).accept().comment("straight to a pod"),
+            to_pod.accept().comment("straight to a pod"),
             source_ranges(),
             rule().not_in_set(&[Saddr], LOCAL_RANGES).jump("from_outside"),
             rule().goto("services"),
@@ -210,16 +215,23 @@ impl Skeleton<'_> {
             .masquerade()
             .comment("leaves the pod network"),
         ];
-        let own_range =
-            self.layout.local_ranges.iter().find(|&&range| Family::of_range(range) == self.family);
-        let as_gateway = own_range.map(|&range| {
-            let rule = rule().in_set(&[Daddr], POD_RANGES).snat(podwire_model::addr::gateway(range));
+        let as_gateway = self.gateway().map(|gateway| {
+            let rule = rule().in_set(&[Daddr], POD_RANGES).snat(gateway);
             rule.comment("so that the reply comes back by the same way")
         });
         vec![
             ("nat_postrouting", Chain::nat(Point::Postrouting, SRCNAT - 10, postrouting)),
             ("hide_source", Chain::regular(as_gateway.into_iter().chain([rule().masquerade()]))),
         ]
+    }
+
+    fn gateway(&self) -> Option<IpAddr> {
+        self.layout
+            .local_ranges
+            .iter()
+            .copied()
+            .map(addr::gateway)
+            .find(|&gateway| Family::of(gateway) == self.family)
     }
 
     fn loopback(&self) -> IpNet {

@@ -2,39 +2,48 @@
 
 use std::collections::BTreeSet;
 
+use podwire_kernel::Error;
 use podwire_kernel::fastpath::{self, DecapFlags, FastPath, Hook};
-use podwire_model::host::TUNNEL_DEVICE;
+use podwire_model::host::{POD_LINK_GROUP, TUNNEL_DEVICE};
 use podwire_model::report::FastPathStatus;
 
 use super::Reconciler;
+use super::faults::Part;
 use super::services::EPOCH;
 
 pub(super) enum Acceleration {
     Untried,
-    /// `attached` is false while there are links that the program has yet to be put on.
-    On {
-        path: Box<FastPath>,
-        attached: bool,
-    },
-    /// With the reason.
+    Loaded(Box<FastPath>, Stage),
+    /// For good, with the reason.
     Off(String),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stage {
+    /// A map could not be written, so the programs are off their links until the next inspection.
+    Suspended,
+    /// There are links that the programs have yet to be put on.
+    Attaching,
+    Attached,
 }
 
 impl Acceleration {
     pub fn path(&self) -> Option<&FastPath> {
-        if let Acceleration::On { path, .. } = self { Some(path) } else { None }
+        match self {
+            Acceleration::Loaded(path, stage) if *stage != Stage::Suspended => Some(path),
+            _ => None,
+        }
     }
 
     pub fn status(&self) -> FastPathStatus {
-        let inactive =
-            |reason: &str| FastPathStatus { reason: Some(reason.into()), ..FastPathStatus::default() };
-        match self {
-            Acceleration::Untried => inactive("the agent has not programmed this node yet"),
-            Acceleration::Off(reason) => inactive(reason),
-            Acceleration::On { path, .. } => {
-                FastPathStatus { active: true, reason: None, packets: path.counters().unwrap_or_default() }
-            }
-        }
+        let reason = match self {
+            Acceleration::Untried => Some("the agent has not programmed this node yet"),
+            Acceleration::Off(reason) => Some(reason.as_str()),
+            Acceleration::Loaded(_, Stage::Suspended) => Some("its maps could not be written"),
+            Acceleration::Loaded(..) => None,
+        };
+        let packets = self.path().and_then(|path| path.counters().ok()).unwrap_or_default();
+        FastPathStatus { active: reason.is_none(), reason: reason.map(str::to_owned), packets }
     }
 }
 
@@ -42,42 +51,64 @@ impl Reconciler {
     pub(super) fn write_fast_path(&mut self) {
         self.tunnel = self.rtnl.find_link(TUNNEL_DEVICE).ok().flatten().map(|link| link.index);
         if matches!(self.acceleration, Acceleration::Untried) {
-            if !self.settings.fast_path {
-                return self.switch_fast_path_off("fastPath is false".into());
-            }
-            match FastPath::load(DecapFlags::of_this_kernel()) {
-                Ok(path) => self.acceleration = Acceleration::On { path: Box::new(path), attached: false },
-                Err(error) => return self.switch_fast_path_off(error.to_string()),
-            }
+            self.load_fast_path();
         }
-        if let (Acceleration::On { path, .. }, Some(fabric)) = (&mut self.acceleration, &self.fabric)
-            && let Err(error) = path.set_fabric(fabric, self.tunnel.unwrap_or(0), EPOCH, &self.sysctls)
-        {
-            return self.switch_fast_path_off(error.to_string());
+        let (Acceleration::Loaded(path, stage), Some(fabric)) = (&mut self.acceleration, &self.fabric) else {
+            return;
+        };
+        *stage = Stage::Attaching;
+        match path.set_fabric(fabric, self.tunnel.unwrap_or(0), EPOCH, &self.sysctls) {
+            Ok(()) => self.update_fast_path_pods(),
+            Err(error) => self.suspend_fast_path(error),
         }
-        self.update_fast_path_pods();
         self.attach_fast_path(true);
     }
 
+    fn load_fast_path(&mut self) {
+        let loaded = match self.settings.fast_path {
+            true => FastPath::load(DecapFlags::of_this_kernel()).map_err(|error| error.to_string()),
+            false => Err("fastPath is false".into()),
+        };
+        self.acceleration = match loaded {
+            Ok(path) => Acceleration::Loaded(Box::new(path), Stage::Attaching),
+            Err(reason) => {
+                tracing::info!("the fast path is off: {reason}");
+                detach(self.hooks());
+                Acceleration::Off(reason)
+            }
+        };
+        self.leave_former_uplinks();
+    }
+
+    /// The node's address may have moved to another device, also while no agent ran.
+    pub(super) fn leave_former_uplinks(&mut self) {
+        let (hooks, links) = (self.hooks(), self.rtnl.links().unwrap_or_default());
+        let wires = links.iter().filter(|link| link.ethernet && link.group != POD_LINK_GROUP);
+        detach(wires.map(|link| Hook::Uplink(link.index)).filter(|hook| !hooks.contains(hook)));
+    }
+
     pub(super) fn update_fast_path_pods(&mut self) {
-        let Acceleration::On { path, attached } = &mut self.acceleration else { return };
-        *attached = false;
+        let Acceleration::Loaded(path, stage @ (Stage::Attaching | Stage::Attached)) = &mut self.acceleration
+        else {
+            return;
+        };
+        *stage = Stage::Attaching;
         if let Err(error) = path.set_pods(self.pods.iter()) {
-            self.switch_fast_path_off(error.to_string());
+            self.suspend_fast_path(error);
         }
     }
 
     pub(super) fn attach_fast_path(&mut self, verify: bool) {
-        if !verify && !matches!(self.acceleration, Acceleration::On { attached: false, .. }) {
+        if !matches!(self.acceleration, Acceleration::Loaded(_, Stage::Attaching)) {
             return;
         }
         let hooks = self.hooks();
-        let Acceleration::On { path, attached } = &mut self.acceleration else { return };
-        *attached = true;
-        match path.attach(hooks, verify) {
-            Ok(restored) if restored.is_empty() => {}
-            Ok(restored) => self.repaired(&format!("the fast path on {}", restored.join(", "))),
-            Err(error) => self.switch_fast_path_off(error.to_string()),
+        let Acceleration::Loaded(path, stage) = &mut self.acceleration else { return };
+        *stage = Stage::Attached;
+        let outcome = path.attach(hooks, verify);
+        self.faults.set(Part::FastPath, outcome.errors);
+        if !outcome.changes.is_empty() {
+            self.repaired(&format!("the fast path on {}", outcome.changes.join(", ")));
         }
     }
 
@@ -93,12 +124,19 @@ impl Reconciler {
             .collect()
     }
 
-    /// A program whose maps nobody keeps would send packets to where pods and nodes used to be.
-    fn switch_fast_path_off(&mut self, reason: String) {
-        tracing::info!("the fast path is off: {reason}");
-        self.acceleration = Acceleration::Off(reason);
-        if let Err(error) = fastpath::detach(self.hooks()) {
-            tracing::warn!("{error}");
+    /// With stale maps, the programs would send packets to where pods and nodes used to be.
+    fn suspend_fast_path(&mut self, error: Error) {
+        self.faults.set(Part::FastPath, [error]);
+        detach(self.hooks());
+        if let Acceleration::Loaded(path, stage) = &mut self.acceleration {
+            *stage = Stage::Suspended;
+            path.attach(BTreeSet::new(), false);
         }
+    }
+}
+
+fn detach(hooks: impl IntoIterator<Item = Hook>) {
+    for error in fastpath::detach(hooks) {
+        tracing::warn!("{error}");
     }
 }

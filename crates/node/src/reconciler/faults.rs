@@ -7,10 +7,14 @@ use std::fmt::Display;
 pub(super) enum Part {
     Node,
     Uplink,
+    OtherNetwork,
+    /// Which pods run here has never been known.
+    FirstPods,
     Rules,
     Gateway,
     Plugin,
     Firewall,
+    FastPath,
     Peers,
     Routes,
     Pods,

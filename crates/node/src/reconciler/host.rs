@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use podwire_cni::install;
 use podwire_kernel::fabric;
-use podwire_model::host::TUNNEL_DEVICE;
+use podwire_model::host::{Fabric, TUNNEL_DEVICE};
 use podwire_model::{Printable, addr};
 
 use super::Reconciler;
@@ -26,7 +26,31 @@ impl Reconciler {
         };
         let (fabric, unreachable) = podwire_compile::fabric(network, uplink, &self.settings);
         self.faults.set(Part::Peers, unreachable);
-        self.fabric.replace(fabric) != self.fabric
+        let other_network = self.other_network(&fabric);
+        self.faults.set(Part::OtherNetwork, other_network);
+        if self.faults.has(Part::OtherNetwork) && self.fabric.is_none() {
+            return false;
+        }
+        let before = self.fabric.replace(fabric);
+        let uplink = |fabric: &Option<Fabric>| fabric.as_ref().map(|fabric| fabric.uplink.index);
+        if before.is_some() && uplink(&before) != uplink(&self.fabric) {
+            self.leave_former_uplinks();
+        }
+        before != self.fabric
+    }
+
+    /// Another plugin's pods would lose their routes, and their addresses would be handed out again.
+    fn other_network(&mut self, fabric: &Fabric) -> Option<String> {
+        self.rtnl.addresses().ok()?.into_iter().find_map(|held| {
+            let range = fabric.pod_ranges.iter().find(|range| range.contains(&held.address.addr()))?;
+            let link = self.rtnl.link_at(held.link).ok()?.filter(|link| link.name != TUNNEL_DEVICE)?;
+            Some(format!(
+                "{} has the address {} of this node's podCIDR {range}, so another pod network is in use here; \
+                 remove that network, then drain and reboot the node",
+                Printable(&link.name),
+                held.address
+            ))
+        })
     }
 
     fn node_fault(&self) -> Option<String> {
@@ -102,7 +126,10 @@ impl Reconciler {
 
     /// The configuration comes last of all, because it makes the node Ready.
     pub(super) fn install_plugin(&mut self) {
-        if [Part::Node, Part::Uplink, Part::Gateway].into_iter().any(|part| self.faults.has(part)) {
+        if [Part::Node, Part::Uplink, Part::OtherNetwork, Part::Gateway]
+            .into_iter()
+            .any(|part| self.faults.has(part))
+        {
             return;
         }
         let options = &self.around.options;

@@ -38,6 +38,8 @@ use crate::{Event, Options};
 const SHORTEST_INSPECTION_GAP: Duration = Duration::from_millis(200);
 /// Sysctls, filters and files change without a notice.
 const LONGEST_INSPECTION_GAP: Duration = Duration::from_secs(10);
+/// Among thousands of nodes an inspection is slow, and must leave most of the time to the Services.
+const INSPECTION_REST: u32 = 3;
 /// So that a steady stream of events cannot put off the writing.
 const EVENTS_PER_PASS: usize = 256;
 
@@ -59,6 +61,8 @@ pub(crate) struct Reconciler {
     around: Surroundings,
     started: Instant,
     source: SourceStatus,
+    /// The last version of a lab's snapshot that has arrived.
+    revision: Option<u64>,
     compiler: Compiler,
     backlog: Backlog,
 
@@ -73,11 +77,15 @@ pub(crate) struct Reconciler {
     /// The tunnel device's index.
     tunnel: Option<u32>,
     pods: Vec<Attachment>,
+    pods_known: bool,
     acceleration: Acceleration,
     sweeper: Sweeper,
     node_port_servers: NodePortServers,
 
     inspection_due: bool,
+    /// The Tables' network has changed since the last inspection.
+    network_due: bool,
+    inspection_cost: Duration,
     inspected: Instant,
     /// The first pass is over, so a difference from now on is another program's doing.
     settled: bool,
@@ -95,6 +103,7 @@ impl Reconciler {
             settings_stamp: None,
             started: Instant::now(),
             source: SourceStatus { location: around.location.clone(), ..SourceStatus::default() },
+            revision: None,
             compiler,
             backlog: Backlog::default(),
             rtnl: Rtnl::open()?,
@@ -105,10 +114,13 @@ impl Reconciler {
             fabric: None,
             tunnel: None,
             pods: Vec::new(),
+            pods_known: false,
             acceleration: Acceleration::Untried,
             sweeper: Sweeper::start(around.metrics.stale_flows.clone())?,
             node_port_servers: NodePortServers::new(around.health.clone()),
             inspection_due: true,
+            network_due: false,
+            inspection_cost: Duration::ZERO,
             inspected: Instant::now(),
             settled: false,
             faults: Faults::default(),
@@ -159,16 +171,16 @@ impl Reconciler {
             }
             Update::Synced => self.source.synced = true,
             Update::Health(error) => self.source.error = error,
-            Update::Revision(revision) => self.backlog.revision = Some(revision),
+            Update::Revision(revision) => self.revision = Some(revision),
         }
     }
 
     fn tick(&mut self) {
         self.reload_settings();
         self.inspection_due |= self.inspected.elapsed() >= LONGEST_INSPECTION_GAP;
-        self.inspection_due |= [Part::Uplink, Part::Gateway, Part::Plugin, Part::Dns]
-            .into_iter()
-            .any(|part| self.faults.has(part));
+        let retried =
+            [Part::Uplink, Part::OtherNetwork, Part::FirstPods, Part::Gateway, Part::Plugin, Part::Dns];
+        self.inspection_due |= retried.into_iter().any(|part| self.faults.has(part));
         if self.faults.has(Part::HealthChecks) {
             self.open_health_checks();
         }
@@ -180,19 +192,29 @@ impl Reconciler {
     fn converge(&mut self) {
         let began = Instant::now();
         let mut delta = self.compiler.compile();
-        let inspect =
-            delta.network || (self.inspection_due && self.inspected.elapsed() >= SHORTEST_INSPECTION_GAP);
+        self.network_due |= delta.network;
+        let rested = self.inspected.elapsed();
+        let due = self.network_due || (self.inspection_due && rested >= SHORTEST_INSPECTION_GAP);
+        let inspect = due && rested >= self.inspection_cost * INSPECTION_REST;
         let mut replanned = false;
         if inspect {
-            (self.inspection_due, self.inspected) = (false, began);
-            replanned = self.plan_fabric();
+            (self.inspection_due, self.network_due) = (false, false);
             self.recover_pods();
+            // Rules written without the running pods would cut those off.
+            replanned = self.pods_known && self.plan_fabric();
+            self.look_for_stranded_pods();
         }
         // Rules first: they guard the tunnel and the pods' links.
         self.write_rules(&delta, inspect, began);
         self.update_names(std::mem::take(&mut delta.names));
         if inspect {
+            let (settled, began) = (self.settled, Instant::now());
             self.write_host(replanned);
+            self.inspected = Instant::now();
+            self.inspection_cost = if settled { began.elapsed() } else { Duration::ZERO };
+        }
+        if self.rules_known && !self.network_due {
+            self.source.revision = self.revision;
         }
         self.report_problems(delta);
     }
@@ -202,9 +224,7 @@ impl Reconciler {
             self.inspection_due = true;
             return;
         }
-        if !self.settled {
-            crate::tuning::tune(&self.sysctls, &self.settings);
-        }
+        crate::tuning::tune(&self.sysctls, &self.settings, !self.settled);
         self.write_fabric(replanned);
         self.pass_host_firewall();
         self.serve_names();

@@ -4,7 +4,6 @@ use std::net::IpAddr;
 
 use podwire_kernel::fabric;
 use podwire_model::addr;
-use podwire_model::dns::DnsSettings;
 use podwire_model::host::Attachment;
 use podwire_model::names::NameChange;
 use podwire_model::settings::Settings;
@@ -82,8 +81,7 @@ impl Reconciler {
         }
         let outcome =
             podwire_source::settings::read(path).map_err(|error| error.to_string()).and_then(|read| {
-                let DnsSettings { enabled, address, domain, pod_records, .. } = self.settings.dns.clone();
-                let live = DnsSettings { enabled, address, domain, pod_records, ..read.dns.clone() };
+                let live = self.settings.dns.with_live_values_of(read.dns.clone());
                 if let Some(dns) = self.around.dns.as_ref().filter(|_| live != self.settings.dns) {
                     dns.configure(&live).map_err(|error| format!("{}: {error}", path.display()))?;
                     tracing::info!("the DNS settings in {} are in force", path.display());

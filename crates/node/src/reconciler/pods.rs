@@ -1,5 +1,7 @@
 //! This node's pods, as they come and go.
 
+use std::fs::File;
+
 use podwire_kernel::rules::Edits;
 use podwire_model::control::{PodNetwork, Reply};
 use podwire_model::host::Attachment;
@@ -38,13 +40,24 @@ impl Reconciler {
 
     /// Takes the records' and the kernel's word for which pods there are.
     pub(super) fn recover_pods(&mut self) {
-        let found = podwire_cni::recover(&mut self.rtnl, &self.around.options.state_dir);
-        let Some(found) = self.faults.check(Part::Pods, found) else { return };
+        let state_dir = &self.around.options.state_dir;
+        // A plugin that is stuck on the disk must not hold up the Services.
+        if self.pods_known && File::open(state_dir).is_ok_and(|dir| dir.try_lock().is_err()) {
+            self.inspection_due = true;
+            return;
+        }
+        let part = if self.pods_known { Part::Pods } else { Part::FirstPods };
+        let Some(found) = self.faults.check(part, podwire_cni::recover(&mut self.rtnl, state_dir)) else {
+            return;
+        };
+        self.pods_known = true;
         let missing = |from: &[Attachment], of: &[Attachment]| {
             of.iter().filter(|pod| !from.contains(pod)).cloned().collect::<Vec<_>>()
         };
         self.replace_pods(&missing(&found, &self.pods), &missing(&self.pods, &found));
+    }
 
+    pub(super) fn look_for_stranded_pods(&mut self) {
         let Some(fabric) = self.fabric.as_ref().filter(|fabric| !fabric.pod_ranges.is_empty()) else {
             return;
         };

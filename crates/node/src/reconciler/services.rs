@@ -23,7 +23,6 @@ const RETRY: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(super) struct Backlog {
     pub since: Option<Instant>,
-    pub revision: Option<u64>,
     /// When the events behind slices' changes happened, in milliseconds since 1970.
     triggers: Vec<i64>,
     /// Frontends whose flows are still to be swept, and of which the Tables no longer tell.
@@ -108,8 +107,11 @@ impl Reconciler {
         let began = Instant::now();
         let tables = self.compiler.tables();
         let outcome = self.faults.check(Part::Rules, self.rules.sync(layout, tables, &self.pods));
-        self.rules_known = outcome.is_some();
+        let was_known = std::mem::replace(&mut self.rules_known, outcome.is_some());
         self.next_rules_sync = began + began.elapsed() * SYNC_SHARE;
+        if was_known && outcome == Some(false) {
+            return false;
+        }
         if self.rules_known {
             self.sweeper.after_sync(tables, &self.backlog.removed, layout);
         } else {
@@ -132,7 +134,6 @@ impl Reconciler {
 
     fn clear_backlog(&mut self, began: Instant) {
         let backlog = std::mem::take(&mut self.backlog);
-        self.source.revision = backlog.revision.or(self.source.revision);
         if backlog.since.is_none() {
             return;
         }

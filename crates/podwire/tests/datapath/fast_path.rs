@@ -5,6 +5,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
 use podwire_lab::{Connection, Lab, eventually};
+use podwire_model::control::{Reply, Request};
 use podwire_model::settings::Settings;
 use podwire_model::{Family, Protocol};
 use socket2::SockRef;
@@ -12,18 +13,18 @@ use socket2::SockRef;
 use crate::three_pods;
 use crate::traffic::*;
 
-/// A connection from `client` to `far` that has been answered. Not through the Service, because the
-/// `conntrack` program cannot edit a translated entry.
+/// A connection from `client` through the Service `far` that has been answered.
 fn established(lab: &Lab, protocol: Protocol, family: Family) -> Connection {
-    let connection = lab.pod("client").connect(protocol, (lab.pod("far").address(family), 8080)).unwrap();
+    let service = family.first(&lab.cluster_ips("far")).unwrap();
+    let connection = lab.pod("client").connect(protocol, (service, 80)).unwrap();
     connection.ask().unwrap();
     connection.ask().unwrap();
     connection
 }
 
-/// Runs `conntrack` on node 0, for the connection from this port.
-fn conntrack(lab: &Lab, command: &str, protocol: Protocol, port: u16) -> String {
-    sh(&lab.node(0), &format!("conntrack {command} -p {} --sport {port}", protocol.lowercase()))
+/// Node 0's entry for the connection from this port.
+fn entry(lab: &Lab, protocol: Protocol, port: u16) -> String {
+    sh(&lab.node(0), &format!("conntrack -L -p {} --sport {port}", protocol.lowercase()))
 }
 
 fn seconds_left(entry: &str) -> u32 {
@@ -74,46 +75,45 @@ fn f08_a_packet_too_big_for_the_peer_is_answered_by_icmp_and_then_fragmented() {
 #[test]
 fn only_a_connection_stamped_with_the_epoch_is_carried() {
     let lab = three_pods(Settings::default()).start().unwrap();
-    let connection = established(&lab, Protocol::Udp, Family::V4);
-    let port = connection.local_address().unwrap().port();
-    let mark = || {
-        conntrack(&lab, "-L", Protocol::Udp, port)
-            .split("mark=")
-            .nth(1)
-            .unwrap()
-            .split(' ')
-            .next()
-            .unwrap()
-            .parse::<u32>()
-            .unwrap()
-    };
-    assert_eq!(mark(), 0x0100_0000);
-    // Another epoch, and bits of someone else's.
-    conntrack(&lab, "-U --mark 0x02000055", Protocol::Udp, port);
+    // Another epoch, and some bits of another program's.
+    let restamp =
+        "table ip other { chain late { type filter hook forward priority 10; ct mark set 0x02000055; }; }";
+    sh(&lab.node(0), &format!("nft '{restamp}'"));
+    let connection = established(&lab, Protocol::Tcp, Family::V4);
+    assert_eq!(carried(&lab, 0).total(), 0);
+
+    sh(&lab.node(0), "nft delete table ip other");
     connection.ask().unwrap();
-    assert_eq!(mark(), 0x0100_0055, "nftables saw the next packet, and stamped the connection again");
-    let before = carried(&lab, 0).total();
-    connection.ask().unwrap();
-    assert!(carried(&lab, 0).total() > before);
+    let entry = entry(&lab, Protocol::Tcp, connection.local_address().unwrap().port());
+    assert!(entry.contains(&format!("mark={} ", 0x0100_0055)), "{entry}");
+    assert!(carried(&lab, 0).total() > 0);
 }
 
 #[test]
 fn traffic_keeps_its_conntrack_entry_alive() {
     fast_and_slow(three_pods, |lab| {
-        let connections = TRANSPORTS.map(|protocol| (protocol, established(lab, protocol, Family::V4)));
-        // Conntrack takes UDP for a stream after two seconds.
-        std::thread::sleep(Duration::from_millis(2100));
-        for ((protocol, connection), full) in connections.into_iter().zip([86400, 120]) {
-            let port = connection.local_address().unwrap().port();
-            connection.ask().unwrap();
-            conntrack(lab, "-U --timeout 20", protocol, port);
+        let connections = TRANSPORTS.map(|protocol| established(lab, protocol, Family::V4));
+        let renewed = |protocol: Protocol, connection: &Connection, full: u32| {
             eventually("the full timeout", || {
                 connection.ask().unwrap();
-                let entry = conntrack(lab, "-L", protocol, port);
-                (entry.contains("ASSURED") && (full - 30..=full).contains(&seconds_left(&entry)))
-                    .then_some(())
+                let entry = entry(lab, protocol, connection.local_address().unwrap().port());
+                (entry.contains("ASSURED") && seconds_left(&entry) >= full - 2).then_some(())
             });
+        };
+        // Conntrack takes UDP for a stream after two seconds.
+        for _ in 0..2 {
+            std::thread::sleep(Duration::from_millis(3100));
+            renewed(Protocol::Tcp, &connections[0], 86400);
+            renewed(Protocol::Udp, &connections[1], 120);
         }
+        // Data that goes the slow way, and whose ACK does not, cuts the timeout to five minutes.
+        let Reply::Pods(pods) = lab.ask(0, Request::Pods).unwrap() else { panic!("no pods") };
+        for pod in pods.iter().filter(|pod| pod.fast_path) {
+            sh(&lab.node(0), &format!("tc filter delete dev {} ingress", pod.attachment.link));
+        }
+        connections[0].ask().unwrap();
+        let entry = entry(lab, Protocol::Tcp, connections[0].local_address().unwrap().port());
+        assert!(!is_fast(lab) || seconds_left(&entry) > 300, "{entry}");
     });
 }
 
@@ -129,9 +129,7 @@ fn conntrack_sees_a_connection_close_and_a_reset_arrives_after_3_gib() {
         transfer(&pair, 1 << 20);
         let closed = port(&pair.0);
         drop(pair);
-        eventually("TIME_WAIT", || {
-            conntrack(lab, "-L", Protocol::Tcp, closed).contains("TIME_WAIT").then_some(())
-        });
+        eventually("TIME_WAIT", || entry(lab, Protocol::Tcp, closed).contains("TIME_WAIT").then_some(()));
 
         let (mut near, mut far) = connect();
         let (blocks, mut block) = (3 << 10, vec![0; 1 << 20]);

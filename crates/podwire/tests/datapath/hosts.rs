@@ -183,3 +183,39 @@ fn f36_pods_work_where_iptables_forward_policy_is_drop() {
         },
     );
 }
+
+#[test]
+fn a_node_whose_address_is_on_lo_takes_its_mtu_from_the_wire() {
+    let onto_lo = |lab: &Lab| {
+        let node = lab.node(0);
+        let own = node.addresses[0];
+        sh(&node, &format!("ip address add {own}/32 dev lo; ip address delete {own}/24 dev eth0
+            ip route replace 192.168.77.0/24 dev eth0 src {own}; ip route replace default via 192.168.77.1 src {own}"));
+        Ok(())
+    };
+    fast_and_slow(
+        |settings| three_pods(settings).families(&[Family::V4]).before_agents(onto_lo),
+        |lab| {
+            assert_eq!(lab.status(0).unwrap().pod_mtu, Some(1450));
+            everyone_reaches_everyone(lab);
+            for client in [lab.node(0), lab.pod("client")] {
+                assert_eq!(client.tcp(([10, 244, 0, 1], lab.node_port("far", 80))).unwrap().pod, "far");
+            }
+        },
+    );
+}
+
+#[test]
+fn a_node_that_still_has_another_pod_network_is_left_alone() {
+    let lab = lab().start_hosts().unwrap();
+    let node = lab.node(0);
+    sh(&node, "ip link add cni0 up type bridge; ip address add 10.244.0.1/24 dev cni0");
+    lab.spawn_agent(0).unwrap();
+    let named = |fault: &String| fault.starts_with("cni0 has the address 10.244.0.1/24");
+    let status =
+        eventually("the fault", || lab.status(0).ok().filter(|status| status.faults.iter().any(named)));
+    assert!(!status.ready);
+    assert_eq!(sh(&node, "nft list ruleset; ip route show table all proto 112 root 10.244.0.0/16"), "");
+    sh(&node, "ip link delete cni0");
+    eventually("the node to be ready", || lab.status(0).unwrap().ready.then_some(()));
+}

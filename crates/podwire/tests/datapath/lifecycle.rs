@@ -105,3 +105,58 @@ fn f10_a_node_that_rejoins_with_another_range_leaves_the_old_one_behind() {
         }
     });
 }
+
+#[test]
+fn f37_an_agent_that_cannot_tell_which_pods_run_changes_nothing() {
+    fast_and_slow(three_pods, |lab| {
+        lab.kill_agent(0, Signal::SIGKILL).unwrap();
+        let records = lab.node_dir(0).join("state/addresses.json");
+        std::fs::remove_file(&records).and_then(|()| std::fs::create_dir(&records)).unwrap();
+        lab.spawn_agent(0).unwrap();
+        let named = |fault: &String| fault.contains("addresses.json");
+        assert!(
+            !eventually("the fault", || lab.status(0).ok().filter(|status| status.faults.iter().any(named)))
+                .ready
+        );
+        far_answers(lab);
+        std::fs::remove_dir(&records).unwrap();
+        eventually("the agent to recover", || {
+            lab.status(0).ok().filter(|status| status.ready && status.pods == 2)
+        });
+    });
+}
+
+#[test]
+fn a_bad_dns_setting_is_a_fault_and_does_not_stop_a_starting_agent() {
+    fast_and_slow(three_pods, |lab| {
+        lab.kill_agent(0, Signal::SIGTERM).unwrap();
+        lab.rewrite_settings(|settings| settings.dns.ttl = 86400).unwrap();
+        lab.start_agent(0).unwrap();
+        eventually("the fault", || {
+            lab.status(0).unwrap().faults.into_iter().find(|fault| fault.contains("ttl"))
+        });
+        assert_eq!(
+            lab.pod("client").resolve("far", podwire_model::Family::V4).unwrap(),
+            lab.cluster_ips("far")[..1]
+        );
+        everyone_reaches_everyone(lab);
+    });
+}
+
+#[test]
+fn the_fast_path_returns_once_another_filter_has_left_its_place() {
+    let lab = three_pods(Default::default()).start().unwrap();
+    let (node, place) = (lab.node(0), "dev eth0 ingress priority 28791");
+    // A changed route makes the agent look at once.
+    let nudge = "ip route flush proto 112";
+    sh(
+        &node,
+        &format!("tc filter delete {place}; tc filter add {place} protocol all u32 match u32 0 0; {nudge}"),
+    );
+    eventually("the fault", || {
+        lab.status(0).unwrap().faults.into_iter().find(|fault| fault.contains("fast path to eth0"))
+    });
+    sh(&node, &format!("tc filter delete {place}; {nudge}"));
+    eventually("the fault to clear", || lab.status(0).unwrap().faults.is_empty().then_some(()));
+    assert!(sh(&node, "tc filter show dev eth0 ingress").contains("podwire_uplink"));
+}

@@ -29,7 +29,10 @@ pub fn fast_and_slow<'a>(build: impl Fn(Settings) -> Builder<'a>, test: impl Fn(
         let status = lab.status(0).unwrap().fast_path;
         assert_eq!(status.active, fast_path, "{:?}", status.reason);
         test(&lab);
-        let carried: u64 = (0..lab.nodes().len()).filter_map(|node| lab.status(node).ok()).map(|status| status.fast_path.packets.total()).sum();
+        let carried: u64 = (0..lab.nodes().len())
+            .filter_map(|node| lab.status(node).ok())
+            .map(|status| status.fast_path.packets.total())
+            .sum();
         assert_eq!(carried > 0, fast_path, "the fast path carried {carried} packets");
     }
 }
@@ -46,21 +49,31 @@ pub fn carried(lab: &Lab, node: usize) -> FastPathCounters {
 pub fn pod(name: &str, node: usize) -> String {
     let app = name.split('-').next().unwrap();
     let ports = "[{containerPort: 8080}, {containerPort: 8080, protocol: UDP}]";
-    format!("---\n{{kind: Pod, metadata: {{name: {name}, labels: {{app: {app}}}}}, spec: {{nodeName: node-{node}, containers: [{{name: c, ports: {ports}}}]}}}}\n")
+    format!(
+        "---\n{{kind: Pod, metadata: {{name: {name}, labels: {{app: {app}}}}}, spec: {{nodeName: node-{node}, containers: [{{name: c, ports: {ports}}}]}}}}\n"
+    )
 }
 
 /// A Service in all of the lab's families for the pods `app: NAME`, from 80 to 8080 over TCP and UDP.
 /// `spec` adds fields, as in `type: NodePort`.
 pub fn service(name: &str, spec: &str) -> String {
-    let ports = "[{name: tcp, port: 80, targetPort: 8080}, {name: udp, port: 80, targetPort: 8080, protocol: UDP}]";
-    format!("---\n{{kind: Service, metadata: {{name: {name}}}, spec: {{selector: {{app: {name}}}, ipFamilyPolicy: PreferDualStack, ports: {ports}, {spec}}}}}\n")
+    let ports =
+        "[{name: tcp, port: 80, targetPort: 8080}, {name: udp, port: 80, targetPort: 8080, protocol: UDP}]";
+    format!(
+        "---\n{{kind: Service, metadata: {{name: {name}}}, spec: {{selector: {{app: {name}}}, ipFamilyPolicy: PreferDualStack, ports: {ports}, {spec}}}}}\n"
+    )
 }
 
 /// Runs a shell command on a host, and returns what it printed.
 #[track_caller]
 pub fn sh(host: &Host, script: &str) -> String {
     let output = host.command("sh").args(["-ec", script]).output().unwrap();
-    assert!(output.status.success(), "on {}: {script}: {}", host.name, String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "on {}: {script}: {}",
+        host.name,
+        String::from_utf8_lossy(&output.stderr)
+    );
     String::from_utf8(output.stdout).unwrap()
 }
 
