@@ -56,8 +56,9 @@ impl Scenario {
         };
         (0..SERVICES).for_each(|number| dice.proxied(number));
         (0..10).for_each(|number| dice.headless(number));
+        // The target in the cluster has both families: where it lacks one, podwire means to differ.
         for (number, target) in
-            ["www.example", "s0.random.svc.cluster.local", "nowhere.invalid"].iter().enumerate()
+            ["www.example", "last.e2e.svc.cluster.local", "nowhere.invalid"].iter().enumerate()
         {
             let spec = json!({"type": "ExternalName", "externalName": target});
             dice.services.push(objects::service(NAMESPACE, &format!("alias{number}"), spec));
