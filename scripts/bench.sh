@@ -15,9 +15,9 @@ cmd_bench() {
     [[ " ${names[*]} " != *" dns "* ]] || scripts/install-packages dnsperf:dnsperf
     testbed/cluster install
     cmd_dist
-    build_release "${names[@]/#/bench-}"
+    build_release --features=podwire-bench/programs "${names[@]/#/--example=bench-}"
     for name in "${names[@]}"; do
-        as_root "$(release_dir)/bench-$name" --podwire "$PWD/dist/podwire" --tools "$TESTBED_TOOLS" "$@" || failed=1
+        as_root "$(release_dir)/examples/bench-$name" --podwire "$PWD/dist/podwire" --tools "$TESTBED_TOOLS" "$@" || failed=1
     done
     return "$failed"
 }

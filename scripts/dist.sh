@@ -5,7 +5,7 @@ host_triple() { rustc -vV | sed -n 's/^host: //p'; }
 
 release_dir() { echo "$(target_dir)/$(host_triple)/release"; }
 
-# build_release BINARY...: static, and under --target, so that the flags reach neither build scripts nor
+# build_release TARGET-OPTION...: static, and under --target, so that the flags reach neither build scripts nor
 # the debug build. --workspace gives every binary the same features, so that they share their dependencies.
 build_release() {
     local flags=(-Ctarget-feature=+crt-static "--remap-path-prefix=${CARGO_HOME:-$HOME/.cargo}=cargo") triple
@@ -15,12 +15,12 @@ build_release() {
     triple=$(host_triple)
     env "LIBBPF_SYS_LIBRARY_PATH_${triple//-/_}=$(pkg-config --variable=libdir libelf)" \
         CARGO_ENCODED_RUSTFLAGS="$(IFS=$'\x1f' && echo "${flags[*]}")" \
-        cargo build --locked --release --target "$triple" --workspace --features libbpf-rs/static "${@/#/--bin=}"
+        cargo build --locked --release --target "$triple" --workspace --features libbpf-rs/static "$@"
 }
 
 cmd_dist() {
     need_build_tools
-    build_release podwire
+    build_release --bin=podwire
     install -D "$(release_dir)/podwire" dist/podwire
     [[ $(ldd dist/podwire 2>&1) != *'=>'* ]] || die "dist/podwire is not static: $(ldd dist/podwire)"
     scripts/image dist/podwire dist/podwire-image.tar

@@ -1,4 +1,4 @@
-//! What the benchmarks share. Each is a binary of its own, run by `./dev bench NAME`.
+//! What the benchmarks share. Each is a program in `examples/`, run by `./dev bench NAME`.
 
 /// The value below which `fraction` of the samples lie. Sorts them.
 pub fn quantile(samples: &mut [f64], fraction: f64) -> f64 {

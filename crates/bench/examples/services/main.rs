@@ -11,11 +11,11 @@ mod wire;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Parser;
-use podwire_e2e::{Cluster, Options};
+use podwire_e2e::{Cluster, Options, eventually};
 
 use crate::api::Api;
 use crate::contender::{Bench, Contender};
@@ -45,6 +45,22 @@ struct Args {
     patience: u64,
 }
 
+/// The API server works through new objects for a while, and must not take a contender's CPU.
+fn wait_until_idle(cluster: &Cluster) -> Result<()> {
+    let stat = cluster.proc_of("control", "kube-apiserver")?.join("stat");
+    let ticks = || -> Result<u64> {
+        let text = std::fs::read_to_string(&stat)?;
+        text.split(' ').skip(13).take(2).map(|field| Ok(field.parse::<u64>()?)).sum()
+    };
+    eventually(600, "the API server to be idle", || {
+        let before = ticks()?;
+        std::thread::sleep(Duration::from_secs(2));
+        let percent = (ticks()? - before) / 2;
+        ensure!(percent < 20, "it uses {percent}% of a core");
+        Ok(())
+    })
+}
+
 fn main() -> Result<ExitCode> {
     let args = Args::parse();
     let sizes = if args.services > MANY { vec![FEW, MANY, args.services] } else { vec![FEW, args.services] };
@@ -69,6 +85,7 @@ fn main() -> Result<ExitCode> {
     for size in sizes {
         let started = Instant::now();
         bench.api.grow_to(size)?;
+        wait_until_idle(&cluster)?;
         eprintln!("loaded {size} Services in {:.0?}", started.elapsed());
         ours.push(bench.measure(Contender::Podwire)?);
     }
