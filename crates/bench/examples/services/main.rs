@@ -41,7 +41,7 @@ struct Args {
     #[arg(long)]
     no_peers: bool,
     /// Seconds after which a cold start is given up.
-    #[arg(long, default_value_t = 150)]
+    #[arg(long, default_value_t = 600)]
     patience: u64,
 }
 

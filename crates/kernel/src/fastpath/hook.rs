@@ -1,7 +1,8 @@
 //! Puts a program on a link, where it stays after the process is gone.
 //!
-//! Uses a tc filter, which every kernel has. With tcx, deleting a link takes one more RCU grace period,
-//! about 10 ms, and other programs' filters would not see fast packets.
+//! Uses a tc filter, which every kernel has. With tcx, deleting a link takes about 10 ms longer, other
+//! programs' filters would not see fast packets, and an agent with `fastPath=false` would need the right
+//! to call `bpf` just to take its predecessor's programs off.
 
 use std::os::fd::{AsFd, BorrowedFd};
 

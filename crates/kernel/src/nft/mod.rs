@@ -1,5 +1,6 @@
 //! nftables over netlink: a table's contents as plain values, and the transaction between two of them.
 
+mod expression;
 mod read;
 mod rule;
 mod transaction;

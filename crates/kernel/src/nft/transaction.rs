@@ -8,7 +8,8 @@ use netlink_bindings::utils::{finalize_nested_header, push_nested_header};
 use netlink_packet_core::{NLM_F_APPEND, NLM_F_CREATE};
 use podwire_model::Name;
 
-use super::rule::{Encoded, push_verdict};
+use super::expression::push_verdict;
+use super::rule::Encoded;
 use super::{Bound, Chain, Contents, Elements, Key, Nft, Set, Table, Value, header, message_type};
 use crate::error::Refusal;
 use crate::netlink::Batch;

@@ -204,7 +204,11 @@ impl Reconciler {
             replanned = self.pods_known && self.plan_fabric();
             self.look_for_stranded_pods();
         }
-        // Rules first: they guard the tunnel and the pods' links.
+        if !self.settled {
+            // So that the server can take the DNS address over as soon as there are rules.
+            self.update_names(std::mem::take(&mut delta.names));
+        }
+        // Rules before links, which they guard, and before the names that lead to them.
         self.write_rules(&delta, inspect, began);
         self.update_names(std::mem::take(&mut delta.names));
         if inspect {
@@ -224,10 +228,10 @@ impl Reconciler {
             self.inspection_due = true;
             return;
         }
+        self.serve_names();
         crate::tuning::tune(&self.sysctls, &self.settings, !self.settled);
         self.write_fabric(replanned);
         self.pass_host_firewall();
-        self.serve_names();
         self.write_fast_path();
         self.install_plugin();
         self.look_for_other_proxy();
