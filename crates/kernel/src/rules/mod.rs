@@ -213,12 +213,10 @@ impl Rules {
 
     /// Keeps queries to these addresses on this node, for as long as this value lives or until `draining`.
     pub fn answer_dns_here(&mut self, addresses: &[IpAddr], draining: bool) -> Result<()> {
-        let wanted: Vec<_> = self
-            .layout
-            .families
-            .iter()
-            .map(|&family| (family, presence::contents(family, addresses, draining)))
-            .collect();
+        let in_use =
+            |family: &Family| self.layout.families.contains(family) || family.first(addresses).is_some();
+        let contents = |family| (family, presence::contents(family, addresses, draining));
+        let wanted: Vec<_> = Family::BOTH.into_iter().filter(in_use).map(contents).collect();
         let mut transaction = Transaction::new();
         for family in Family::BOTH {
             let table = Table { family, name: PRESENCE };

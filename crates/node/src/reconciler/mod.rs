@@ -204,9 +204,10 @@ impl Reconciler {
             replanned = self.pods_known && self.plan_fabric();
             self.look_for_stranded_pods();
         }
-        if !self.settled {
-            // So that the server can take the DNS address over as soon as there are rules.
+        if !self.settled && inspect {
+            // Or the first rules would send queries to stand-ins that are not routed yet.
             self.update_names(std::mem::take(&mut delta.names));
+            self.serve_names();
         }
         // Rules before links, which they guard, and before the names that lead to them.
         self.write_rules(&delta, inspect, began);
