@@ -4,10 +4,11 @@ use std::fmt;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::str::FromStr;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use podwire_kernel::netns::Netns;
-use podwire_model::{Name, ObjectName, Printable, Protocol};
+use podwire_model::{Family, Name, ObjectName, Printable, Protocol};
 use socket2::Socket;
 
 use crate::responder::open_socket;
@@ -83,6 +84,10 @@ impl Connection {
         if let Some(from) = from {
             socket.set_reuse_address(true)?;
             socket.bind(&from.into())?;
+        } else if protocol == Protocol::Udp {
+            let any = Family::of(to.ip()).unspecified();
+            // If a server has that port, the kernel picks one after all.
+            let _ = socket.bind(&SocketAddr::new(any, unused_port()).into());
         }
         socket.connect_timeout(&to.into(), timeout)?;
         let connection = Connection { socket, protocol };
@@ -133,4 +138,10 @@ impl Connection {
         while !next()?.is_empty() {}
         next()
     }
+}
+
+/// A random port is now and then an earlier flow's, and conntrack then sends it to that flow's backend.
+fn unused_port() -> u16 {
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    (33_000 + TAKEN.fetch_add(1, Ordering::Relaxed) % 32_000) as u16
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread;
 use std::time::Duration;
 
@@ -157,7 +158,10 @@ impl Connection {
 
 pub fn udp_socket(to: SocketAddr) -> io::Result<UdpSocket> {
     let any: IpAddr = if to.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-    let socket = UdpSocket::bind((any, 0))?;
+    // In turn, because a port that comes up again by chance would follow its old conntrack entry.
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    let port = (33_000 + TAKEN.fetch_add(1, Ordering::Relaxed) % 32_000) as u16;
+    let socket = UdpSocket::bind((any, port)).or_else(|_| UdpSocket::bind((any, 0)))?;
     socket.set_read_timeout(Some(PATIENCE))?;
     socket.connect(to)?;
     Ok(socket)
