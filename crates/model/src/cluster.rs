@@ -5,6 +5,8 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use crate::labels::Labels;
+use crate::policy::Policy;
 use crate::{Kind, Name, ObjectName, ObjectRef, Problem, Protocol};
 
 /// What a source tells the compiler.
@@ -21,22 +23,24 @@ pub enum Change {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Object {
     Node(Node),
-    Namespace(Name),
-    Pod(Pod),
+    Namespace(Namespace),
+    Pod(Box<Pod>),
     Service(Box<Service>),
     EndpointSlice(EndpointSlice),
     ServiceCidr(ServiceCidr),
+    Policy(Box<Policy>),
 }
 
 impl Object {
     pub fn reference(&self) -> ObjectRef {
         let (kind, name) = match self {
             Object::Node(node) => (Kind::Node, ObjectName::global(node.name.clone())),
-            Object::Namespace(name) => (Kind::Namespace, ObjectName::global(name.clone())),
+            Object::Namespace(namespace) => (Kind::Namespace, ObjectName::global(namespace.name.clone())),
             Object::Pod(pod) => (Kind::Pod, pod.name.clone()),
             Object::Service(service) => (Kind::Service, service.name.clone()),
             Object::EndpointSlice(slice) => (Kind::EndpointSlice, slice.name.clone()),
             Object::ServiceCidr(cidr) => (Kind::ServiceCIDR, ObjectName::global(cidr.name.clone())),
+            Object::Policy(policy) => return policy.reference(),
         };
         ObjectRef { kind, name }
     }
@@ -57,13 +61,41 @@ pub struct Node {
     pub mtu: Option<u32>,
     /// Its condition NetworkUnavailable is False.
     pub network_available: bool,
+    #[serde(default)]
+    pub labels: Labels,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Namespace {
+    pub name: Name,
+    /// Always with [`crate::labels::NAMESPACE_NAME`].
+    pub labels: Labels,
 }
 
 /// A pod that has not finished.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Pod {
     pub name: ObjectName,
+    /// As the runtime tells it to the plugin: for a static pod's mirror, the static pod's. May be empty.
+    pub uid: Name,
+    /// Empty until it is scheduled.
+    pub node: Name,
+    /// Seconds since 1970.
+    pub created: i64,
+    pub terminating: bool,
+    pub host_network: bool,
+    pub labels: Labels,
     pub addresses: Vec<IpAddr>,
+    /// The ports of its containers and sidecars that have a name.
+    pub ports: Vec<NamedPort>,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NamedPort {
+    pub name: Name,
+    pub protocol: Protocol,
+    pub port: u16,
 }
 
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]

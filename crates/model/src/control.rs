@@ -4,6 +4,7 @@
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use crate::flow::{FlowBatch, FlowQuery, Tenancy};
 use crate::host::Attachment;
 use crate::report::{NameRecord, PodReport, RouteReport, ServiceReport, Status};
 use crate::{Name, ObjectName};
@@ -29,6 +30,12 @@ pub enum Request {
     /// One Service, with what the kernel holds for it.
     Service(ObjectName),
     Names,
+    /// The flows that the agent has kept.
+    Flows(FlowQuery),
+    /// The same, and then a further reply whenever there are more. The client says nothing after it.
+    Follow(FlowQuery),
+    /// Which pods have this node's addresses, and which had them lately.
+    Tenancies,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +49,8 @@ pub enum Reply {
     /// Empty for a Service that this node does not know.
     Services(Vec<ServiceReport>),
     Names(Vec<NameRecord>),
+    Flows(FlowBatch),
+    Tenancies(Vec<Tenancy>),
     /// Not now, with the reason; asking again later may work.
     NotReady(String),
     Failed(String),

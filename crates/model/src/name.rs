@@ -42,6 +42,8 @@ pub enum Kind {
     Service,
     EndpointSlice,
     ServiceCIDR,
+    NetworkPolicy,
+    ClusterNetworkPolicy,
 }
 
 impl fmt::Display for Kind {

@@ -18,6 +18,7 @@ pub struct Settings {
     pub no_masquerade: Vec<IpNet>,
     pub services: ServiceSettings,
     pub dns: DnsSettings,
+    pub policy: PolicySettings,
     pub conntrack: ConntrackSettings,
     /// Serves `/healthz` and `/livez`. Without one, kube-proxy's 10256, or 10456 beside kube-proxy.
     pub health_port: Option<u16>,
@@ -34,6 +35,7 @@ impl Default for Settings {
             no_masquerade: Vec::new(),
             services: ServiceSettings::default(),
             dns: DnsSettings::default(),
+            policy: PolicySettings::default(),
             conntrack: ConntrackSettings::default(),
             health_port: None,
             metrics_address: None,
@@ -116,6 +118,22 @@ impl From<NodePortAddresses> for String {
             NodePortAddresses::Primary => "primary".into(),
             NodePortAddresses::Range(range) => range.to_string(),
         }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct PolicySettings {
+    pub enabled: bool,
+    /// In the whole cluster, what policy denies is reported and let through.
+    pub audit: bool,
+    /// Seconds for which a `domainNames` rule admits an address at least, whatever the answer's TTL.
+    pub min_domain_ttl: u32,
+}
+
+impl Default for PolicySettings {
+    fn default() -> PolicySettings {
+        PolicySettings { enabled: true, audit: false, min_domain_ttl: 60 }
     }
 }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use crate::gates::{PolicyDelta, PolicyTables};
 use crate::names::{NameChange, Names};
 use crate::{Family, Name, ObjectName, ObjectRef, Problem, Protocol, addr};
 
@@ -19,6 +20,7 @@ pub struct Tables {
     /// By `healthCheckNodePort`.
     pub health_checks: BTreeMap<u16, HealthCheck>,
     pub names: Names,
+    pub policy: PolicyTables,
     pub problems: BTreeMap<ObjectRef, Vec<Problem>>,
 }
 
@@ -166,6 +168,7 @@ pub struct Delta {
     pub cluster_ips: Vec<Edit<IpAddr, ClusterIpOwner>>,
     pub health_checks: Vec<Edit<u16, HealthCheck>>,
     pub names: Vec<NameChange>,
+    pub policy: PolicyDelta,
     /// Problems that were not there before.
     pub problems: BTreeSet<Problem>,
 }
