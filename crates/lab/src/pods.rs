@@ -24,6 +24,7 @@ pub struct Pods {
 
 struct Running {
     host: Host,
+    uid: Name,
     machine: usize,
     /// A pod on the host's network has none.
     sandbox: Option<u64>,
@@ -37,18 +38,15 @@ impl Pods {
     /// Takes down the pods that are gone or must start afresh. Goes on past an error.
     pub fn stop_unwanted(&mut self, cluster: &Simulation, agents: &[Agent]) -> Result<()> {
         let unwanted = |name: &ObjectName, running: &mut Running| {
-            let machine = |pod: &Pod| cluster.layout().machine(&pod.node);
-            cluster
-                .pods()
-                .get(name)
-                .is_none_or(|pod| pod.addresses.is_empty() || machine(pod) != Some(running.machine))
+            cluster.pods().get(name).is_none_or(|pod| pod.uid != running.uid)
         };
         let mut outcome = Ok(());
-        for (pod, Running { host, machine, sandbox }) in self.running.extract_if(.., unwanted) {
+        for (pod, Running { host, uid, machine, sandbox }) in self.running.extract_if(.., unwanted) {
             host.responders.lock().follow(host.netns(), &Default::default());
             if let Some(id) = sandbox {
                 let deleted =
-                    Sandbox { agent: &agents[machine], pod: &pod, id, netns: host.netns() }.delete();
+                    Sandbox { agent: &agents[machine], pod: &pod, uid: &uid, id, netns: host.netns() }
+                        .delete();
                 outcome = outcome.and(deleted.with_context(|| format!("cannot remove pod {pod}")));
             }
         }
@@ -122,10 +120,11 @@ fn start(pod: &Pod, id: u64, machine: usize, agent: &Agent, runtime: &Handle) ->
         // The plugin would wait a long while for it.
         anyhow::ensure!(agent.pid().is_some(), "the node's agent is not running");
         let netns = Netns::create()?;
-        let addresses = Sandbox { agent, pod: &pod.name, id, netns: &netns }.add()?;
+        let addresses = Sandbox { agent, pod: &pod.name, uid: &pod.uid, id, netns: &netns }.add()?;
         (Arc::new(netns), addresses, Some(id))
     };
-    Ok(Running { host: Host::new(&pod.name, &pod.node, netns, addresses, runtime), machine, sandbox })
+    let host = Host::new(&pod.name, &pod.node, netns, addresses, runtime);
+    Ok(Running { host, uid: pod.uid.clone(), machine, sandbox })
 }
 
 /// Finds a pod by its name or its workload's. Without a namespace, `default` goes before all others.

@@ -18,6 +18,7 @@ use crate::scratch::path_of;
 pub struct Sandbox<'a> {
     pub agent: &'a Agent,
     pub pod: &'a ObjectName,
+    pub uid: &'a str,
     pub id: u64,
     pub netns: &'a Netns,
 }
@@ -57,8 +58,9 @@ impl Sandbox<'_> {
         let binaries = self.agent.dir.join(CNI_BIN_DIR);
         let program = binaries.join(plugin["type"].as_str().context("a CNI plugin has no type")?);
         let (id, ObjectName { namespace, name }) = (format!("lab-{}", self.id), self.pod);
+        let uid = self.uid;
         let arguments = format!(
-            "IgnoreUnknown=1;K8S_POD_NAMESPACE={namespace};K8S_POD_NAME={name};K8S_POD_UID={id};\
+            "IgnoreUnknown=1;K8S_POD_NAMESPACE={namespace};K8S_POD_NAME={name};K8S_POD_UID={uid};\
              K8S_POD_INFRA_CONTAINER_ID={id}"
         );
         let mut child = (self.agent.node.command(&program))

@@ -33,7 +33,7 @@ kind: Service
 metadata: {name: web}
 spec: {type: NodePort, selector: {app: web}, ports: [{port: 80, nodePort: 30080}]}
 ---
-{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: deny}}
+{apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {name: door}}
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: other}}
 ";
@@ -141,10 +141,7 @@ fn assert_has(text: &str, parts: &[&str]) {
 fn a_lab_comes_up_serves_by_name_changes_and_goes() {
     let machine = Machine::new();
     let up = machine.says("lab up -f - --nodes 3 --families dual", SHOP);
-    assert_has(
-        &up,
-        &["web-0 node-2 Ready 10.244.2.", "Not enforced: 1 NetworkPolicy", "Skipped: 1 ConfigMap"],
-    );
+    assert_has(&up, &["web-0 node-2 Ready 10.244.2.", "Not enforced: 1 Ingress", "Skipped: 1 ConfigMap"]);
     machine.assert_untouched();
 
     let curl = |from: &str, url: &str| machine.says(&format!("lab exec {from} -- curl -sS -m 30 {url}"), "");

@@ -14,6 +14,12 @@ use podwire_model::cluster::Change;
 pub enum Update {
     /// To be applied together.
     Changes(Vec<Change>),
+    /// From the watch of this node's own pods, which knows nothing of the watch of all pods.
+    LocalPods(Vec<Change>),
+    /// The watch of all pods has sent its first list, as `Changes`. `Synced` does not wait for it.
+    PodsListed,
+    /// The watch of all pods has stopped: forget all that it sent.
+    PodsDropped,
     /// Every kind has been listed. Until now the view was partial, and nothing may be pruned against it.
     Synced,
     /// Why the view may be out of date, or `None` once it no longer is.

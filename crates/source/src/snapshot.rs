@@ -8,13 +8,15 @@ use std::path::Path;
 use std::time::Duration;
 
 use podwire_model::cluster::{Change, Object};
+use podwire_model::labels::NAMESPACE_NAME;
 use podwire_model::{ObjectRef, Printable, Problem};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use tokio::sync::mpsc::Sender;
 
 use crate::Update;
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const MAX_BYTES: u64 = 512 << 20;
 /// One `stat` each time. Unlike inotify, that has no quota for many labs to use up.
 const POLL: Duration = Duration::from_millis(10);
@@ -76,18 +78,30 @@ impl Snapshot {
             version: u32,
         }
         let Header { version } = serde_json::from_slice(bytes)?;
-        if version != VERSION {
+        if !(1..=VERSION).contains(&version) {
             return Err(io::Error::other(format!(
-                "it has version {version}, and this podwire reads {VERSION}"
+                "it has version {version}, and this podwire reads 1 to {VERSION}"
             )));
         }
-        let stored: Stored<Object, Problem> = serde_json::from_slice(bytes)?;
+        let stored: Stored<Object, Problem> = match version {
+            1 => serde_json::from_value(upgrade(serde_json::from_slice(bytes)?))?,
+            _ => serde_json::from_slice(bytes)?,
+        };
         let mut snapshot = Snapshot::new(stored.revision, stored.objects.into_iter().map(Change::Put));
         for problem in stored.problems {
             snapshot.problems.entry(problem.object.clone()).or_default().push(problem);
         }
         Ok(snapshot)
     }
+}
+
+/// In version 1 a namespace was only its name.
+fn upgrade(mut stored: Value) -> Value {
+    let objects = stored.get_mut("objects").and_then(Value::as_array_mut).into_iter().flatten();
+    for namespace in objects.filter_map(|object| object.get_mut("Namespace")) {
+        *namespace = json!({"name": namespace, "labels": {NAMESPACE_NAME: namespace}});
+    }
+    stored
 }
 
 /// Replaces the file in one step: a reader sees the old version or the new one.
@@ -186,10 +200,12 @@ impl Follower {
 
 #[cfg(test)]
 mod tests {
+    use podwire_model::cluster::Namespace;
+
     use super::*;
 
     fn namespace(name: &str) -> Object {
-        Object::Namespace(name.into())
+        Object::Namespace(Namespace { name: name.into(), ..Namespace::default() })
     }
 
     fn version(revision: u64, names: &[&str]) -> Snapshot {
@@ -208,6 +224,7 @@ mod tests {
                 Update::Synced => vec!["synced".into()],
                 Update::Health(fault) => vec![fault.unwrap_or("well".into())],
                 Update::Revision(revision) => vec![format!("revision {revision}")],
+                other => panic!("only the API sends {other:?}"),
             })
             .collect()
     }
@@ -253,6 +270,20 @@ mod tests {
         }
         write(&path, &version(2, &["a"])).unwrap();
         assert_eq!(told(follower.look(&path)), ["well", "revision 2"]);
+    }
+
+    #[test]
+    fn a_file_of_version_1_still_opens() {
+        let file = r#"{"version": 1, "revision": 4, "problems": [], "objects": [
+            {"Namespace": "shop"},
+            {"Pod": {"name": {"namespace": "shop", "name": "web"}, "addresses": ["10.244.1.2"]}},
+            {"Node": {"name": "a", "addresses": [], "pod_ranges": [], "zone": null, "ready": true,
+                      "leaving": false, "mtu": null, "network_available": true}}]}"#;
+        let objects = Vec::from_iter(Snapshot::decode(file.as_bytes()).unwrap().objects.into_values());
+        let [Object::Node(_), Object::Namespace(shop), Object::Pod(web)] = &objects[..] else {
+            panic!("{objects:?}")
+        };
+        assert_eq!((shop.labels.get(NAMESPACE_NAME), web.addresses.len()), (Some("shop"), 1));
     }
 
     #[tokio::test]

@@ -126,7 +126,8 @@ fn render(cluster: &Simulation) -> BTreeSet<String> {
                     ("leaving", node.leaving.to_string()),
                 ],
             )]),
-            Change::Put(Object::Namespace(name)) => lines.extend([format!("Namespace {name}")]),
+            Change::Put(Object::Namespace(it)) => lines.extend([format!("Namespace {}", it.name)]),
+            Change::Put(Object::Policy(it)) => lines.extend([it.reference().to_string()]),
             Change::Put(Object::Pod(pod)) => {
                 let node = &cluster.pods()[&pod.name].node;
                 lines.insert(format!("Pod {} {} on {node}", pod.name, list(pod.addresses)));

@@ -48,6 +48,8 @@ pub fn rule(verb: &'static str, kind: Kind) -> Rule {
         Kind::Service => ("", "services"),
         Kind::EndpointSlice => ("discovery.k8s.io", "endpointslices"),
         Kind::ServiceCIDR => ("networking.k8s.io", "servicecidrs"),
+        Kind::NetworkPolicy => ("networking.k8s.io", "networkpolicies"),
+        Kind::ClusterNetworkPolicy => ("policy.networking.k8s.io", "clusternetworkpolicies"),
     };
     Rule { verb, group, resource }
 }

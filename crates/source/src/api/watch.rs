@@ -3,22 +3,34 @@
 use std::collections::BTreeMap;
 
 use futures_util::future::join_all;
-use podwire_model::Kind;
 use podwire_model::cluster::Change;
-use tokio::sync::Mutex;
+use podwire_model::{Kind, Name};
 use tokio::sync::mpsc::Sender;
+use tokio::sync::{Mutex, watch};
 
 use super::Api;
 use super::reflector::Reflector;
 use crate::Update;
 
 /// What to follow besides Nodes.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub struct Scope {
     /// With their EndpointSlices and ServiceCIDRs.
     pub services: bool,
     pub namespaces: bool,
-    pub pods: bool,
+    /// Of both kinds.
+    pub policies: bool,
+    /// A node, whose pods come as [`Update::LocalPods`].
+    pub pods_of: Option<Name>,
+    /// All pods, for as long as this is true.
+    pub pods: watch::Receiver<bool>,
+}
+
+impl Default for Scope {
+    fn default() -> Scope {
+        let (_, pods) = watch::channel(false);
+        Scope { services: false, namespaces: false, policies: false, pods_of: None, pods }
+    }
 }
 
 impl Api {
@@ -30,7 +42,7 @@ impl Api {
             (Kind::ServiceCIDR, scope.services),
             (Kind::Service, scope.services),
             (Kind::EndpointSlice, scope.services),
-            (Kind::Pod, scope.pods),
+            (Kind::Pod, *scope.pods.borrow()),
         ];
         let kinds: Vec<Kind> =
             kinds.into_iter().filter_map(|(kind, wanted)| wanted.then_some(kind)).collect();

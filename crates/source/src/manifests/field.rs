@@ -56,6 +56,10 @@ impl<'a> Field<'a> {
         self.error(format_args!("is {found}; it must be {wanted}"))
     }
 
+    pub fn unknown(&self) -> Error {
+        self.error("is not a known field and has no effect; check its spelling and indent")
+    }
+
     pub fn is_absent(&self) -> bool {
         self.content.is_none()
     }
@@ -85,12 +89,16 @@ impl<'a> Field<'a> {
     }
 
     pub fn items(&self, path: &str) -> Result<Vec<Field<'a>>> {
+        Ok(self.slots(path)?.into_iter().filter(|item| !item.is_absent()).collect())
+    }
+
+    /// A list's items, with those that are null.
+    pub fn slots(&self, path: &str) -> Result<Vec<Field<'a>>> {
         let list = self.get(path)?;
         match list.content {
             None => Ok(Vec::new()),
             Some(Content::List(items)) => Ok((items.iter().enumerate())
                 .map(|(index, item)| list.child(format!("{}[{index}]", list.path), Some(item)))
-                .filter(|item| !item.is_absent())
                 .collect()),
             Some(_) => Err(list.expected("a list, with `- ` before each item")),
         }

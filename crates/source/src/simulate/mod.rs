@@ -9,6 +9,7 @@ mod layout;
 mod node;
 mod objects;
 mod pod;
+mod policy;
 mod resource;
 mod service;
 mod settle;
@@ -44,6 +45,8 @@ pub struct Simulation {
     absent: BTreeSet<Name>,
     /// The scheduler's place in its round.
     turn: usize,
+    /// How many pods there have been.
+    born: u64,
     nodes: BTreeMap<Name, node::Node>,
     allocations: BTreeMap<ObjectName, Allocation>,
     pods: BTreeMap<ObjectName, Pod>,
@@ -69,6 +72,7 @@ impl Simulation {
             created: 0,
             absent: BTreeSet::new(),
             turn: 0,
+            born: 0,
             nodes: BTreeMap::new(),
             allocations: BTreeMap::new(),
             pods: BTreeMap::new(),
@@ -88,7 +92,7 @@ impl Simulation {
                 *applied.skipped.entry(manifest.kind.clone()).or_default() += 1;
                 continue;
             };
-            applied.warnings.extend(resource::misspellings(&id, manifest).iter().map(ToString::to_string));
+            applied.warnings.extend(resource.misspellings(&id, manifest).iter().map(ToString::to_string));
             match seen.insert(id.clone(), manifest.origin()) {
                 Some(first) => {
                     applied.warnings.push(format!("{}: {id} replaces the one at {first}", manifest.origin()));

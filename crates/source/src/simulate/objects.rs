@@ -49,6 +49,9 @@ impl Simulation {
                         self.slices(&meta, service, given).into_iter().map(|it| (Kind::EndpointSlice, it)),
                     );
                 }
+                Spec::Policy(policy) => {
+                    objects.push((policy.kind, json!({"metadata": meta.json(), "spec": policy.spec})));
+                }
                 Spec::Namespace | Spec::Node(_) | Spec::Endpoints(_) | Spec::Workload(_) => {}
             }
         }

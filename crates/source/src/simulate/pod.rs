@@ -12,6 +12,8 @@ use crate::manifests::{Field, Result};
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Pod {
     pub name: ObjectName,
+    /// Another for each pod that takes this name.
+    pub uid: Name,
     /// The name of the manifest that it comes from, in the same namespace.
     pub workload: Name,
     pub node: Name,
@@ -133,9 +135,19 @@ impl PodDns {
 impl Pod {
     pub(super) fn json(&self) -> Value {
         let addresses: Vec<Value> = self.addresses.iter().map(|address| json!({"ip": address})).collect();
+        let port = |it: &ContainerPort| json!({"name": it.name, "containerPort": it.port, "protocol": it.protocol.to_string()});
+        let ports: Vec<Value> = self.template.ports.iter().map(port).collect();
+        let mut metadata = values::metadata(&self.name, &self.template.labels);
+        metadata["uid"] = json!(self.uid);
+        metadata["deletionTimestamp"] =
+            json!(self.terminating.then_some(jiff::Timestamp::UNIX_EPOCH.to_string()));
         json!({
-            "metadata": values::metadata(&self.name, &self.template.labels),
-            "spec": {"nodeName": self.node, "hostNetwork": self.template.host_network},
+            "metadata": metadata,
+            "spec": {
+                "nodeName": self.node,
+                "hostNetwork": self.template.host_network,
+                "containers": [{"ports": ports}],
+            },
             "status": {
                 "phase": if addresses.is_empty() { "Pending" } else { "Running" },
                 "podIP": self.addresses.first(),

@@ -3,18 +3,19 @@
 use std::fmt;
 
 use ipnet::IpNet;
-use podwire_model::ObjectName;
+use podwire_model::{Kind, ObjectName};
 use serde_json::Value;
 
 use super::node::NodeSpec;
+use super::policy::Policy;
 use super::service::Service;
 use super::slices::{self, Endpoints};
 use super::values::{self, Meta};
 use super::workload::Workload;
-use crate::manifests::{Error, Manifest, Result};
+use crate::manifests::{Error, Field, Manifest, Result};
 
 /// Each with its API group, since Knative's `Service` is another thing, and kubectl's other names for it.
-const KINDS: [(&str, &str, &[&str]); 14] = [
+const KINDS: [(&str, &str, &[&str]); 16] = [
     ("Namespace", "", &["namespaces", "ns"]),
     ("Node", "", &["nodes", "no"]),
     ("ServiceCIDR", "networking.k8s.io", &["servicecidrs"]),
@@ -29,6 +30,8 @@ const KINDS: [(&str, &str, &[&str]); 14] = [
     ("DaemonSet", "apps", &["daemonsets", "ds"]),
     ("Job", "batch", &["jobs"]),
     ("CronJob", "batch", &["cronjobs", "cj"]),
+    ("NetworkPolicy", "networking.k8s.io", &["networkpolicies", "netpol"]),
+    ("ClusterNetworkPolicy", "policy.networking.k8s.io", &["clusternetworkpolicies", "cnp"]),
 ];
 
 /// The kinds that a simulation keeps.
@@ -77,7 +80,7 @@ pub fn qualify(name: &str) -> ObjectName {
 }
 
 fn is_namespaced(kind: &str) -> bool {
-    !matches!(kind, "Namespace" | "Node" | "ServiceCIDR")
+    !matches!(kind, "Namespace" | "Node" | "ServiceCIDR" | "ClusterNetworkPolicy")
 }
 
 #[derive(Debug, Clone)]
@@ -95,6 +98,7 @@ pub(super) enum Spec {
     Endpoints(Endpoints),
     EndpointSlice(Value),
     Workload(Workload),
+    Policy(Policy),
 }
 
 /// Gives nothing for a kind that does not concern the network.
@@ -121,6 +125,8 @@ pub(super) fn read(manifest: &Manifest) -> Result<Option<(Id, Resource)>> {
         "Service" => Service::read(&root).map(Spec::Service),
         "Endpoints" => Endpoints::read(&root).map(Spec::Endpoints),
         "EndpointSlice" => slices::read(&root).map(Spec::EndpointSlice),
+        "NetworkPolicy" => Policy::read(Kind::NetworkPolicy, &root).map(Spec::Policy),
+        "ClusterNetworkPolicy" => Policy::read(Kind::ClusterNetworkPolicy, &root).map(Spec::Policy),
         _ => Workload::read(kind, &root).map(Spec::Workload),
     };
     let spec = spec.map_err(|error| id.blame(error))?;
@@ -149,27 +155,32 @@ pub(super) fn misspelled_kind(manifest: &Manifest) -> Option<Error> {
     })
 }
 
-/// Fields of a Service that Kubernetes does not have. They may be newer than this list, so they only warn.
-pub(super) fn misspellings(id: &Id, manifest: &Manifest) -> Vec<Error> {
-    const TOP: &str = "apiVersion kind metadata spec status";
-    const SPEC: &str = "allocateLoadBalancerNodePorts clusterIP clusterIPs externalIPs externalName \
-        externalTrafficPolicy healthCheckNodePort internalTrafficPolicy ipFamilies ipFamilyPolicy \
-        loadBalancerClass loadBalancerIP loadBalancerSourceRanges ports publishNotReadyAddresses selector \
-        sessionAffinity sessionAffinityConfig trafficDistribution type";
-    const PORT: &str = "appProtocol name nodePort port protocol targetPort";
-    if id.kind != "Service" {
-        return Vec::new();
+impl Resource {
+    /// Fields that Kubernetes does not have. They may be newer than podwire, so they only warn.
+    pub fn misspellings(&self, id: &Id, manifest: &Manifest) -> Vec<Error> {
+        const TOP: &str = "apiVersion kind metadata spec status";
+        const SPEC: &str = "allocateLoadBalancerNodePorts clusterIP clusterIPs externalIPs externalName \
+            externalTrafficPolicy healthCheckNodePort internalTrafficPolicy ipFamilies ipFamilyPolicy \
+            loadBalancerClass loadBalancerIP loadBalancerSourceRanges ports publishNotReadyAddresses \
+            selector sessionAffinity sessionAffinityConfig trafficDistribution type";
+        const PORT: &str = "appProtocol name nodePort port protocol targetPort";
+        let unknown = |map: &Field, known: &str| -> Vec<Error> {
+            let entries = map.entries("").into_iter().flatten();
+            entries
+                .filter(|(key, _)| !known.split(' ').any(|it| it == *key))
+                .map(|(_, it)| it.unknown())
+                .collect()
+        };
+        let root = manifest.root();
+        let within = match &self.spec {
+            Spec::Policy(policy) => policy.misspellings.clone(),
+            Spec::Service(_) => {
+                let ports = root.items("spec.ports").into_iter().flatten().map(|port| (port, PORT));
+                let maps = root.get("spec").into_iter().map(|spec| (spec, SPEC)).chain(ports);
+                maps.flat_map(|(map, known)| unknown(&map, known)).collect()
+            }
+            _ => return Vec::new(),
+        };
+        unknown(&root, TOP).into_iter().chain(within).map(|error| id.blame(error)).collect()
     }
-    let root = manifest.root();
-    let ports = root.items("spec.ports").into_iter().flatten().map(|port| (port, PORT));
-    let maps =
-        [(root.clone(), TOP)].into_iter().chain(root.get("spec").map(|spec| (spec, SPEC))).chain(ports);
-    maps.flat_map(|(map, known)| {
-        let entries = map.entries("").into_iter().flatten();
-        entries.filter(|(key, _)| !known.split(' ').any(|known| known == *key))
-    })
-    .map(|(_, field)| {
-        id.blame(field.error("is not a known field and has no effect; check its spelling and indent"))
-    })
-    .collect()
 }

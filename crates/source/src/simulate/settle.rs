@@ -64,6 +64,7 @@ impl Simulation {
             nodes: &self.nodes,
             before: &self.pods,
             turn: &mut self.turn,
+            born: &mut self.born,
             pods: BTreeMap::new(),
         };
         // These pods have the names that Kubernetes gives them; the others' are made up and can yield.

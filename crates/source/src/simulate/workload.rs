@@ -76,6 +76,7 @@ pub(super) struct Scheduler<'a> {
     pub nodes: &'a BTreeMap<Name, Node>,
     pub before: &'a BTreeMap<ObjectName, Pod>,
     pub turn: &'a mut usize,
+    pub born: &'a mut u64,
     pub pods: BTreeMap<ObjectName, Pod>,
 }
 
@@ -152,11 +153,14 @@ impl Scheduler<'_> {
         node.cloned().ok_or_else(|| meta.origin.error("there is no node to run it on"))
     }
 
-    fn pod(&self, name: ObjectName, node: Name, meta: &Meta, workload: &Workload) -> Pod {
+    fn pod(&mut self, name: ObjectName, node: Name, meta: &Meta, workload: &Workload) -> Pod {
         let template = workload.template.clone();
         let running = (self.before.get(&name))
             .filter(|pod| pod.node == node && pod.template.host_network == template.host_network);
+        *self.born += u64::from(running.is_none());
+        let new_uid = || uuid::Uuid::from_u128((*self.born).into()).to_string().into();
         let mut pod = Pod {
+            uid: running.map_or_else(new_uid, |pod| pod.uid.clone()),
             addresses: running.map(|pod| pod.addresses.clone()).unwrap_or_default(),
             name,
             workload: meta.name.name.clone(),

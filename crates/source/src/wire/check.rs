@@ -53,7 +53,7 @@ fn is_label(text: &str) -> bool {
     text.len() <= 63 && is_word(text)
 }
 
-fn is_word(text: &str) -> bool {
+pub fn is_word(text: &str) -> bool {
     !text.is_empty()
         && !text.starts_with('-')
         && !text.ends_with('-')

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use podwire_model::cluster::Object;
+use podwire_model::cluster::{self, Object};
+use podwire_model::labels::NAMESPACE_NAME;
 use prost::Message;
 use serde::Deserialize;
 
@@ -47,7 +48,13 @@ impl Meta {
             }
             Encoded::Json(value) => {
                 let text = |field| value["metadata"][field].as_str().unwrap_or_default().to_owned();
-                Meta { name: text("name"), namespace: text("namespace"), ..Meta::default() }
+                Meta {
+                    name: text("name"),
+                    namespace: text("namespace"),
+                    uid: text("uid"),
+                    resource_version: text("resourceVersion"),
+                    ..Meta::default()
+                }
             }
         }
     }
@@ -88,6 +95,10 @@ impl Wire for Namespace {
     }
 
     fn validate(self, meta: &Meta, _: &mut Check) -> Option<Object> {
-        Some(Object::Namespace(meta.name.as_str().into()))
+        let labels = meta.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        Some(Object::Namespace(cluster::Namespace {
+            name: meta.name.as_str().into(),
+            labels: labels.chain([(NAMESPACE_NAME, meta.name.as_str())]).collect(),
+        }))
     }
 }

@@ -8,6 +8,7 @@ mod field;
 mod meta;
 mod node;
 mod pod;
+pub(crate) mod policy;
 mod service;
 mod service_cidr;
 mod slice;
@@ -67,16 +68,38 @@ pub(crate) fn read(kind: Kind, encoded: Encoded<'_>) -> Reading {
         Kind::Service => read_as::<service::Service>(kind, encoded),
         Kind::EndpointSlice => read_as::<slice::EndpointSlice>(kind, encoded),
         Kind::ServiceCIDR => read_as::<service_cidr::ServiceCidr>(kind, encoded),
+        Kind::NetworkPolicy => read_as::<policy::NetworkPolicy>(kind, encoded),
+        Kind::ClusterNetworkPolicy => {
+            validate(kind, encoded, decode_json::<policy::ClusterNetworkPolicy>(encoded))
+        }
     }
 }
 
-trait Wire: prost::Message + DeserializeOwned + Default {
+trait Wire {
+    /// What holds while an object cannot be read.
+    const MEANWHILE: &str = "the object is left out";
+
     fn take_meta(&mut self) -> Option<Meta>;
     fn validate(self, meta: &Meta, check: &mut Check) -> Option<Object>;
+
+    /// Takes the place of an object that cannot be read, where leaving it out would be unsafe.
+    fn stand_in(_name: ObjectName, _encoded: Encoded<'_>) -> Option<Object> {
+        None
+    }
 }
 
-fn read_as<T: Wire>(kind: Kind, encoded: Encoded<'_>) -> Reading {
-    let mut decoded = decode::<T>(encoded);
+fn read_as<T: Wire + prost::Message + DeserializeOwned + Default>(
+    kind: Kind,
+    encoded: Encoded<'_>,
+) -> Reading {
+    let decoded = match encoded {
+        Encoded::Protobuf(bytes) => T::decode(bytes).map_err(|error| error.to_string()),
+        Encoded::Json(_) | Encoded::CutShort(_) => decode_json(encoded),
+    };
+    validate(kind, encoded, decoded)
+}
+
+fn validate<T: Wire>(kind: Kind, encoded: Encoded<'_>, mut decoded: Result<T, String>) -> Reading {
     let meta = match &mut decoded {
         Ok(wire) => wire.take_meta().unwrap_or_default(),
         Err(_) => Meta::salvage(encoded),
@@ -84,35 +107,34 @@ fn read_as<T: Wire>(kind: Kind, encoded: Encoded<'_>) -> Reading {
     let mut check = Check::new(ObjectRef { kind, name: object_name(kind, &meta) });
     let object = match decoded {
         Ok(wire) if check.own_name() => wire.validate(&meta, &mut check),
-        Ok(_) => None,
+        Ok(_) => T::stand_in(check.name(), encoded),
         Err(cause) => {
-            check.refuse("Undecodable", cause, "correct that; until then the object is left out");
-            None
+            check.refuse("Undecodable", cause, &format!("correct that; until then {}", T::MEANWHILE));
+            T::stand_in(check.name(), encoded)
         }
     };
     let (reference, problems) = check.finish();
     Reading { reference, meta, object, problems }
 }
 
-fn decode<T: prost::Message + DeserializeOwned + Default>(encoded: Encoded<'_>) -> Result<T, String> {
+fn decode_json<T: DeserializeOwned>(encoded: Encoded<'_>) -> Result<T, String> {
     match encoded {
-        Encoded::Protobuf(bytes) => T::decode(bytes).map_err(|error| error.to_string()),
-        Encoded::CutShort(_) => Err("the object is damaged, or larger than the limit of 16 MiB".into()),
         Encoded::Json(value) => serde_path_to_error::deserialize(value).map_err(|error| error.to_string()),
+        _ => Err("the object is damaged, or larger than the limit of 16 MiB".into()),
     }
 }
 
 fn object_name(kind: Kind, meta: &Meta) -> ObjectName {
     let namespace = match kind {
-        Kind::Node | Kind::Namespace | Kind::ServiceCIDR => "",
-        Kind::Pod | Kind::Service | Kind::EndpointSlice if meta.namespace.is_empty() => "default",
-        Kind::Pod | Kind::Service | Kind::EndpointSlice => &meta.namespace,
+        Kind::Node | Kind::Namespace | Kind::ServiceCIDR | Kind::ClusterNetworkPolicy => "",
+        _ if meta.namespace.is_empty() => "default",
+        Kind::Pod | Kind::Service | Kind::EndpointSlice | Kind::NetworkPolicy => &meta.namespace,
     };
     ObjectName::new(namespace, &meta.name)
 }
 
 /// To Kubernetes, a field that is null is a field that is absent.
-fn without_nulls(value: &Value) -> Value {
+pub(crate) fn without_nulls(value: &Value) -> Value {
     match value {
         Value::Object(fields) => fields
             .iter()

@@ -99,6 +99,7 @@ impl Wire for Node {
                 || spec.taints.iter().any(|taint| taint.key == AUTOSCALER_TAINT),
             mtu: meta.annotation(MTU_ANNOTATION).and_then(|text| mtu(text, check)),
             network_available: status.has("NetworkUnavailable", "False"),
+            labels: meta.labels.iter().collect(),
         }))
     }
 }

@@ -9,7 +9,7 @@ use podwire_source::simulate::Applied;
 use crate::cli::page::{DOUBTFUL, FAINT, GOOD, Page, Text};
 
 /// Kinds that concern the network, and that a lab accepts without acting on them.
-const NOT_ENFORCED: [&str; 2] = ["NetworkPolicy", "Ingress"];
+const NOT_ENFORCED: [&str; 3] = ["AdminNetworkPolicy", "BaselineAdminNetworkPolicy", "Ingress"];
 
 /// As `lab exec` takes it.
 pub fn short(name: &ObjectName) -> String {
