@@ -52,6 +52,8 @@ spec:
             - --config=/etc/podwire/settings.json
             - --cni-bin-dir=/host/cni/bin
             - --cni-conf-dir=/host/cni/net.d
+            - {{ printf "--cni-bin-dir-on-host=%s" .Values.cni.binDir | quote }}
+            - {{ printf "--cni-conf-dir-on-host=%s" .Values.cni.confDir | quote }}
             - --sysctl-dir=/host/sysctl/net
           env:
             - name: NODE_NAME

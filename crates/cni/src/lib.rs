@@ -16,6 +16,7 @@ use std::process::ExitCode;
 
 pub use native::recover;
 pub use protocol::{Code, Error, Result};
+pub use records::recorded;
 
 /// Serves the call if this process was started as a CNI plugin: under the name `loopback`, or with
 /// `CNI_COMMAND` set and no arguments.

@@ -6,6 +6,7 @@ pub mod conntrack;
 mod error;
 pub mod fabric;
 pub mod fastpath;
+pub mod foreign;
 mod netlink;
 pub mod netns;
 mod nft;

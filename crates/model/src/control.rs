@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::flow::{FlowBatch, FlowQuery, Tenancy};
 use crate::host::Attachment;
+use crate::inspection::Inspection;
 use crate::report::{NameRecord, PodReport, RouteReport, ServiceReport, Status};
 use crate::{Name, ObjectName};
 
@@ -36,6 +37,8 @@ pub enum Request {
     Follow(FlowQuery),
     /// Which pods have this node's addresses, and which had them lately.
     Tenancies,
+    /// The node as it is: CNI files, links, routes and other programs' rules.
+    Inspect,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +54,7 @@ pub enum Reply {
     Names(Vec<NameRecord>),
     Flows(FlowBatch),
     Tenancies(Vec<Tenancy>),
+    Inspection(Box<Inspection>),
     /// Not now, with the reason; asking again later may work.
     NotReady(String),
     Failed(String),

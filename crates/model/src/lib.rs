@@ -11,6 +11,7 @@ pub mod facts;
 pub mod flow;
 pub mod gates;
 pub mod host;
+pub mod inspection;
 pub mod labels;
 pub mod name;
 pub mod names;

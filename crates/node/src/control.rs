@@ -3,19 +3,19 @@
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use podwire_model::control::{MAX_REQUEST_BYTES, Reply, SOCKET_FILE};
+use podwire_model::control::{MAX_REQUEST_BYTES, Reply, Request, SOCKET_FILE};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::Event;
+use crate::{Event, Options, inspect};
 
-pub(crate) fn serve(run_dir: &Path, events: mpsc::Sender<Event>) -> Result<()> {
-    let path = run_dir.join(SOCKET_FILE);
+pub(crate) fn serve(options: Arc<Options>, events: mpsc::Sender<Event>) -> Result<()> {
+    let path = options.run_dir.join(SOCKET_FILE);
     // The last agent's; the lock says that it is gone.
     let _ = fs::remove_file(&path);
     let listener = UnixListener::bind(&path)
@@ -24,7 +24,7 @@ pub(crate) fn serve(run_dir: &Path, events: mpsc::Sender<Event>) -> Result<()> {
     tokio::spawn(async move {
         loop {
             match listener.accept().await {
-                Ok((stream, _)) => drop(tokio::spawn(converse(stream, events.clone()))),
+                Ok((stream, _)) => drop(tokio::spawn(converse(stream, options.clone(), events.clone()))),
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
             }
         }
@@ -32,7 +32,7 @@ pub(crate) fn serve(run_dir: &Path, events: mpsc::Sender<Event>) -> Result<()> {
     Ok(())
 }
 
-async fn converse(stream: UnixStream, events: mpsc::Sender<Event>) -> io::Result<()> {
+async fn converse(stream: UnixStream, options: Arc<Options>, events: mpsc::Sender<Event>) -> io::Result<()> {
     // The file's mode says the same, but only from a moment after it is made.
     if stream.peer_cred()?.uid() != 0 {
         return Ok(());
@@ -52,6 +52,13 @@ async fn converse(stream: UnixStream, events: mpsc::Sender<Event>) -> io::Result
                 "agent {} does not know this request: {error}",
                 env!("CARGO_PKG_VERSION")
             )),
+            // Not the reconciler's work, so that a slow disk or a long ruleset delays no Service.
+            Ok(Request::Inspect) => {
+                let options = options.clone();
+                Reply::Inspection(
+                    tokio::task::spawn_blocking(move || inspect::from_agent(&options)).await?.into(),
+                )
+            }
             Ok(request) => {
                 let (sender, reply) = oneshot::channel();
                 let _ = events.send(Event::Request(request, sender)).await;

@@ -8,6 +8,8 @@ mod control;
 mod feedback;
 mod health;
 mod http;
+pub mod inspect;
+mod lookups;
 mod metrics;
 mod reconciler;
 mod stale_flows;
@@ -33,6 +35,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::feedback::Feedback;
 use crate::health::Health;
+use crate::lookups::Lookups;
 use crate::metrics::Metrics;
 use crate::reconciler::{Reconciler, Surroundings};
 
@@ -49,6 +52,9 @@ pub struct Options {
     pub state_dir: PathBuf,
     pub cni_bin_dir: PathBuf,
     pub cni_conf_dir: PathBuf,
+    /// The same two folders as the node has them, where a container has them elsewhere.
+    pub cni_bin_dir_on_host: Option<PathBuf>,
+    pub cni_conf_dir_on_host: Option<PathBuf>,
     pub sysctl_dir: PathBuf,
     pub resolv_conf: PathBuf,
 }
@@ -67,6 +73,8 @@ enum Event {
     Source(Update),
     Kernel(Notice),
     Request(Request, oneshot::Sender<Reply>),
+    /// A DNS answer waits for its addresses to be admitted.
+    Lookups,
     Tick,
     Stop,
 }
@@ -103,15 +111,20 @@ async fn serve(options: Options, mut settings: Settings) -> Result<()> {
     let metrics = Metrics::new(&mut registry);
     let dns =
         settings.dns.enabled.then(|| start_dns(&mut settings.dns, &options, &mut registry)).transpose()?;
+    let waker = events.clone();
+    // When the queue is full, the reconciler is about to come by anyway.
+    let lookups =
+        Arc::new(Lookups::new(settings.policy.min_domain_ttl, move || _ = waker.try_send(Event::Lookups)));
+    dns.iter().for_each(|dns| dns.observe(lookups.clone()));
     let health = Arc::new(Health::new(&metrics));
     health::serve(&settings, health.clone())?;
     metrics::serve(settings.metrics_address(), registry)?;
-    control::serve(&options.run_dir, events.clone())?;
+    control::serve(Arc::new(options.clone()), events.clone())?;
     watch_kernel(events.clone())?;
     tokio::spawn(tick(events.clone()));
 
     let api_server = literal_address(&location);
-    let around = Surroundings { options, location, api_server, dns, feedback, health, metrics };
+    let around = Surroundings { options, location, api_server, dns, lookups, feedback, health, metrics };
     let mut reconciler = tokio::task::spawn_blocking(move || Reconciler::new(settings, around)?.run(inbox));
     tokio::select! {
         outcome = &mut reconciler => return outcome?,

@@ -5,9 +5,10 @@ mod store;
 
 use std::collections::{BTreeMap, HashSet};
 use std::net::IpAddr;
+use std::path::Path;
 
 use ipnet::IpNet;
-use podwire_model::ObjectName;
+use podwire_model::{ObjectName, inspection};
 use serde::{Deserialize, Serialize};
 
 use self::pool::Pool;
@@ -88,4 +89,14 @@ impl Records {
             self.pools.iter_mut().for_each(|pool| pool.give_back(address));
         }
     }
+}
+
+/// The ranges and leases that podwire's plugin has recorded in `state_dir`. Changes nothing.
+pub fn recorded(state_dir: &Path) -> Result<(Vec<IpNet>, Vec<inspection::Lease>)> {
+    let Records { leases, pools } = Store::peek(state_dir)?;
+    let each = leases.into_iter().flat_map(|(link, Lease { pod, addresses, .. })| {
+        let lease = move |address| inspection::Lease { address, pod: pod.clone(), link: Some(link.clone()) };
+        addresses.into_iter().map(lease)
+    });
+    Ok((pools.iter().map(|pool| pool.range).collect(), each.collect()))
 }

@@ -36,6 +36,12 @@ pub struct Args {
     /// Where the runtime looks for CNI configurations
     #[arg(long, value_name = "DIR", default_value = "/etc/cni/net.d")]
     cni_conf_dir: PathBuf,
+    /// The node's own path of --cni-bin-dir, for what `doctor` prints
+    #[arg(long, value_name = "DIR")]
+    cni_bin_dir_on_host: Option<PathBuf>,
+    /// The node's own path of --cni-conf-dir, for what `doctor` prints
+    #[arg(long, value_name = "DIR")]
+    cni_conf_dir_on_host: Option<PathBuf>,
     /// A writable view of /proc/sys/net
     #[arg(long, value_name = "DIR", default_value = "/proc/sys/net")]
     sysctl_dir: PathBuf,
@@ -58,6 +64,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         state_dir,
         cni_bin_dir,
         cni_conf_dir,
+        cni_bin_dir_on_host,
+        cni_conf_dir_on_host,
         sysctl_dir,
         resolv_conf,
         log,
@@ -72,6 +80,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         state_dir,
         cni_bin_dir,
         cni_conf_dir,
+        cni_bin_dir_on_host,
+        cni_conf_dir_on_host,
         sysctl_dir,
         resolv_conf,
     })?;
