@@ -7,13 +7,14 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use podwire_model::addr::gateway;
 use podwire_model::cluster::Node;
-use podwire_model::dns::DnsSettings;
+use podwire_model::dns::{DNS_PORT, DnsSettings};
 use podwire_model::tables::{Action, Backends, Frontend, FrontendKey, FrontendKind, Network};
 use podwire_model::{Family, Name, ObjectName, Protocol};
 
 use crate::cluster::Cluster;
 
-const PORT: u16 = 53;
+/// As the `kube-dns` Service and CoreDNS's pods name them.
+pub(crate) const PORT_NAMES: [(Protocol, &str); 2] = [(Protocol::Udp, "dns"), (Protocol::Tcp, "dns-tcp")];
 /// Enough to spread one node's queries, and few enough that most changes of nodes change no rule.
 const STAND_INS: usize = 8;
 
@@ -37,7 +38,7 @@ pub(crate) fn frontends(
     let mut frontends = Vec::new();
     for &address in &network.dns_addresses {
         let backends = stand_ins(network, nodes, Family::of(address));
-        for (protocol, port_name) in [(Protocol::Udp, "dns"), (Protocol::Tcp, "dns-tcp")] {
+        for (protocol, port_name) in PORT_NAMES {
             let frontend = Frontend {
                 service: service(),
                 port_name: port_name.into(),
@@ -49,7 +50,7 @@ pub(crate) fn frontends(
                 affinity: None,
                 serving: backends.clone(),
             };
-            frontends.push((FrontendKey { address, protocol, port: PORT }, Arc::new(frontend)));
+            frontends.push((FrontendKey { address, protocol, port: DNS_PORT }, Arc::new(frontend)));
         }
     }
     frontends
@@ -63,7 +64,7 @@ fn stand_ins(network: &Network, nodes: &BTreeMap<Name, Node>, family: Family) ->
         ranges
             .iter()
             .find(|&&range| Family::of_range(range) == family)
-            .map(|&range| SocketAddr::new(gateway(range), PORT))
+            .map(|&range| SocketAddr::new(gateway(range), DNS_PORT))
     };
     let (before, after) =
         network.peers.split_at(network.peers.partition_point(|peer| peer.name < local.name));

@@ -2,16 +2,18 @@
 //!
 //! The Tables depend on the current objects alone, never on the order of events. A change to a Service
 //! or a slice recompiles that Service; a change to a Node looks at all Nodes again, and at no Service
-//! unless this node's own zone or address changed.
+//! unless this node's own zone or address changed. `policy` says what its changes cost.
 
 mod backends;
 mod claims;
 mod cluster;
 mod dns_address;
 mod fabric;
+pub mod judge;
 mod ledger;
 mod names;
 mod nodes;
+mod policy;
 mod problems;
 mod service;
 mod surroundings;
@@ -22,7 +24,10 @@ use std::sync::Arc;
 
 pub use fabric::{fabric, link_mtu};
 use ipnet::IpNet;
-use podwire_model::cluster::{Change, Object};
+use podwire_model::cluster::{Change, Object, Pod};
+use podwire_model::dns::PodRecords;
+use podwire_model::host::Attachment;
+use podwire_model::labels::Labels;
 use podwire_model::names::NameChange;
 use podwire_model::settings::Settings;
 use podwire_model::tables::{Delta, Network, Tables};
@@ -30,6 +35,8 @@ use podwire_model::{Kind, Name, ObjectName, ObjectRef};
 
 use crate::cluster::Cluster;
 use crate::ledger::Ledger;
+use crate::policy::Policies;
+pub use crate::policy::{Admission, PodList};
 use crate::problems::{Origin, Problems};
 use crate::surroundings::{Surroundings, api_service};
 
@@ -43,6 +50,7 @@ pub struct Compiler {
     ledger: Ledger,
     /// Every node's podCIDRs, routed or not: disjoint and sorted.
     pod_ranges: Vec<IpNet>,
+    policies: Policies,
     problems: Problems,
     name_changes: Vec<NameChange>,
     tables: Tables,
@@ -60,10 +68,18 @@ impl Compiler {
             api_server,
             ledger: Ledger::default(),
             pod_ranges: Vec::new(),
+            policies: Policies::default(),
             problems: Problems::default(),
             name_changes: Vec::new(),
             tables: Tables::default(),
         }
+    }
+
+    /// For diagnosis: the policy tables then have the gates of every pod that has an address, and not
+    /// those of this node's attachments.
+    pub fn judging_every_pod(mut self) -> Compiler {
+        self.policies.every_pod = true;
+        self
     }
 
     /// Up to date after [`Compiler::compile`].
@@ -77,6 +93,52 @@ impl Compiler {
 
     pub fn services(&self) -> impl ExactSizeIterator<Item = &ObjectName> {
         self.cluster.services.keys()
+    }
+
+    pub fn policy_count(&self) -> usize {
+        self.policies.count()
+    }
+
+    /// Other nodes' pods are known only while they are watched.
+    pub fn pod_at(&self, address: IpAddr) -> Option<&ObjectName> {
+        self.policies.pod_at(address)
+    }
+
+    /// Whether some policy of this node's pods names pods that may be on other nodes.
+    pub fn needs_pod_list(&self) -> bool {
+        self.policies.needs_pod_list
+    }
+
+    pub fn admission(&self, pod: &Attachment) -> Admission {
+        self.policies.admission(pod)
+    }
+
+    /// All that the CNI plugin has wired on this node.
+    pub fn set_attachments(&mut self, attachments: &[Attachment]) {
+        if self.settings.policy.enabled {
+            self.policies.set_attachments(attachments);
+        }
+    }
+
+    /// Takes note of a change to one of this node's own pods, which are followed apart from the rest.
+    pub fn apply_local(&mut self, change: Change) {
+        match change {
+            Change::Put(Object::Pod(pod)) => {
+                self.policies.set_local_pod(pod.name.clone(), (pod.node == self.around.node).then_some(*pod));
+            }
+            Change::Remove(ObjectRef { kind: Kind::Pod, name }) => self.policies.set_local_pod(name, None),
+            _ => {}
+        }
+    }
+
+    pub fn set_pod_list(&mut self, pod_list: PodList) {
+        self.policies.set_pod_list(pod_list);
+    }
+
+    /// The cluster's pods are no longer watched.
+    pub fn forget_pods(&mut self) {
+        self.policies.forget_pods();
+        self.problems.forget_source(&mut self.tables.problems, Kind::Pod);
     }
 
     /// Takes note of a change. The work is left to [`Compiler::compile`].
@@ -104,24 +166,33 @@ impl Compiler {
             (None, Kind::Service) => cluster.set_service(name, None),
             (Some(Object::EndpointSlice(slice)), _) => cluster.set_slice(name, Some(slice)),
             (None, Kind::EndpointSlice) => cluster.set_slice(name, None),
-            (Some(Object::Namespace(_)), _) => self.set_namespace(name.name, true),
-            (None, Kind::Namespace) => self.set_namespace(name.name, false),
-            (Some(Object::Pod(pod)), _) => self.set_pod(name, Some(pod.addresses)),
+            (Some(Object::Namespace(namespace)), _) => self.set_namespace(name.name, Some(namespace.labels)),
+            (None, Kind::Namespace) => self.set_namespace(name.name, None),
+            (Some(Object::Pod(pod)), _) => self.set_pod(name, Some(*pod)),
             (None, Kind::Pod) => self.set_pod(name, None),
+            (Some(Object::Policy(policy)), _) => {
+                self.policies.set_policy(name, self.settings.policy.enabled.then_some(policy));
+            }
+            (None, Kind::NetworkPolicy | Kind::ClusterNetworkPolicy) => self.policies.set_policy(name, None),
         }
     }
 
-    fn set_namespace(&mut self, name: Name, exists: bool) {
-        let namespaces = &mut self.tables.names.namespaces;
+    fn set_namespace(&mut self, name: Name, labels: Option<Labels>) {
+        let (namespaces, exists) = (&mut self.tables.names.namespaces, labels.is_some());
         if if exists { namespaces.insert(name.clone()) } else { namespaces.remove(&name) } {
-            self.name_changes.push(NameChange::Namespace(name, exists));
+            self.name_changes.push(NameChange::Namespace(name.clone(), exists));
         }
+        self.policies.set_namespace(name, labels);
     }
 
-    fn set_pod(&mut self, name: ObjectName, addresses: Option<Vec<IpAddr>>) {
-        if assign(&mut self.tables.names.pods, name.clone(), addresses.clone()) != addresses {
-            self.name_changes.push(NameChange::Pod(name, addresses));
+    fn set_pod(&mut self, name: ObjectName, pod: Option<Pod>) {
+        if self.settings.dns.pod_records == PodRecords::Verified {
+            let addresses = pod.as_ref().map(|pod| pod.addresses.clone());
+            if assign(&mut self.tables.names.pods, name.clone(), addresses.clone()) != addresses {
+                self.name_changes.push(NameChange::Pod(name.clone(), addresses));
+            }
         }
+        self.policies.set_pod(name, pod);
     }
 
     /// Brings the Tables up to date, and says what changed in them.
@@ -144,6 +215,8 @@ impl Compiler {
             delta.network = self.compile_network();
         }
         delta.frontends = self.ledger.settle_frontends(&mut self.tables, &mut self.problems);
+        let around = (&self.cluster.nodes, &self.tables.network, network_changed || delta.network);
+        delta.policy = self.policies.compile(&self.settings.policy, around, &mut self.tables.policy);
         delta.names = std::mem::take(&mut self.name_changes);
         delta.problems = self.problems.take_fresh();
         delta

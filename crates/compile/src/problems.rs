@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 use podwire_model::tables::FrontendKey;
-use podwire_model::{ObjectName, ObjectRef, Problem};
+use podwire_model::{Kind, ObjectName, ObjectRef, Problem};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Origin {
@@ -47,6 +47,14 @@ impl Problems {
         }
         if !now.is_empty() {
             self.by_origin.insert(origin, now);
+        }
+    }
+
+    /// Takes back all that the source said of objects of this kind.
+    pub fn forget_source(&mut self, table: &mut BTreeMap<ObjectRef, Vec<Problem>>, kind: Kind) {
+        let of_kind = |origin: &&Origin| matches!(origin, Origin::Source(object) if object.kind == kind);
+        for origin in self.by_origin.keys().filter(of_kind).cloned().collect::<Vec<_>>() {
+            self.set(table, origin, Vec::new());
         }
     }
 

@@ -40,9 +40,9 @@ pub struct Subject {
     pub held: bool,
     pub egress: Gate,
     pub ingress: Gate,
-    /// What `egress` says to a query to the cluster's DNS, over UDP and over TCP. The kernel cannot work
-    /// that out, because such a query may be untracked or go to another node.
-    pub lookups: [Outcome; 2],
+    /// What `egress` says to a query to each address of the cluster's DNS. The kernel cannot work that
+    /// out, because such a query may be untracked or go to another node.
+    pub lookups: Vec<(IpAddr, Protocol, Outcome)>,
 }
 
 impl Subject {
@@ -99,6 +99,13 @@ pub struct Clause {
     pub ports: Ports,
 }
 
+impl Clause {
+    pub fn groups(&self) -> impl Iterator<Item = Id> {
+        let peers = if let Peers::Group(id) = self.peers { Some(id) } else { None };
+        peers.into_iter().chain(if let Ports::Named(id) = self.ports { Some(id) } else { None })
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RuleRef {
     pub policy: ObjectRef,
@@ -143,6 +150,12 @@ pub struct Group {
     pub members: BTreeSet<Member>,
     /// The protocols over which the cluster's DNS counts as a member.
     pub dns: Vec<Protocol>,
+}
+
+impl Group {
+    pub fn members_at(&self, address: IpAddr) -> impl Iterator<Item = &Member> {
+        self.members.range(Member { address, port: None }..).take_while(move |it| it.address == address)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

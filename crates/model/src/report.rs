@@ -30,6 +30,9 @@ pub struct Status {
     /// Absent when Services are left to another proxy.
     pub services: Option<usize>,
     pub dns_addresses: Vec<IpAddr>,
+    /// Absent with `policy.enabled=false`.
+    #[serde(default)]
+    pub policy: Option<PolicyStatus>,
     pub fast_path: FastPathStatus,
     /// How many times something that another program changed was put back.
     pub repairs: u64,
@@ -48,6 +51,18 @@ pub struct SourceStatus {
     pub error: Option<String>,
     /// In a lab, the last version of the snapshot file that is in the kernel.
     pub revision: Option<u64>,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PolicyStatus {
+    /// In the whole cluster.
+    pub policies: usize,
+    /// This node's pods that a policy selects, and those of them for which something is only audited.
+    pub selected_pods: usize,
+    pub audited_pods: usize,
+    /// Whether the agent follows all pods of the cluster.
+    pub watches_all_pods: bool,
 }
 
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,0 +1,88 @@
+//! Turns a rule's address ranges and node selectors into spans of addresses.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use ipnet::{IpNet, IpSub};
+use podwire_model::cluster::Node;
+use podwire_model::gates::Block;
+use podwire_model::policy::Peer;
+use podwire_model::tables::Network;
+use podwire_model::{Family, Name, addr};
+
+type Span = (IpAddr, IpAddr);
+
+pub(super) fn block(peers: &[Peer], nodes: &BTreeMap<Name, Node>, network: &Network) -> Block {
+    let selected = |node: &Node| {
+        peers.iter().any(|peer| matches!(peer, Peer::Nodes(selector) if selector.matches(&node.labels)))
+    };
+    let ranges = peers.iter().flat_map(|peer| match peer {
+        // An exception narrows its own block, and no other.
+        Peer::Block { range, except } => without(&[span(*range)], &merged(except.iter().copied().map(span))),
+        _ => Vec::new(),
+    });
+    let of_nodes = nodes.values().filter(|node| selected(node)).flat_map(|node| &node.addresses);
+    let written = Block { spans: merged(ranges.chain(of_nodes.map(|&it| (it, it)))), dns: false };
+
+    // A node reaches pods from its gateway address, so that address goes where the node's own does.
+    let local = network.local.iter().map(|node| (&node.name, &node.addresses, &node.pod_ranges));
+    let routed =
+        local.chain(network.peers.iter().map(|node| (&node.name, &node.addresses, &node.pod_ranges)));
+    let (mut inside, mut outside, mut pod_ranges) = (written.spans.clone(), Vec::new(), Vec::new());
+    for (name, addresses, ranges) in routed {
+        pod_ranges.extend(ranges);
+        for gateway in ranges.iter().copied().map(addr::gateway) {
+            let own = Family::of(gateway).first(addresses).unwrap_or(gateway);
+            let belongs = written.contains(own) || nodes.get(name).is_some_and(selected);
+            if belongs { &mut inside } else { &mut outside }.push((gateway, gateway));
+        }
+    }
+
+    // Without podwire, the cluster's DNS would be pods, on any node.
+    let has_all_pods = |family| {
+        let ranges = pod_ranges.iter().filter(|&&range| Family::of_range(range) == family);
+        let ranges = merged(ranges.map(|&range| span(range)));
+        !ranges.is_empty() && without(&ranges, &written.spans).is_empty()
+    };
+    let dns = network.dns_addresses.iter().any(|&it| written.contains(it) || has_all_pods(Family::of(it)));
+    Block { spans: without(&merged(inside), &merged(outside)), dns }
+}
+
+fn span(range: IpNet) -> Span {
+    (range.network(), range.broadcast())
+}
+
+fn merged(spans: impl IntoIterator<Item = Span>) -> Vec<Span> {
+    let mut spans = Vec::from_iter(spans);
+    spans.sort_unstable();
+    spans.dedup_by(|next, kept| {
+        let joins = next.0 <= addr::offset(kept.1, 1);
+        if joins {
+            kept.1 = kept.1.max(next.1);
+        }
+        joins
+    });
+    spans
+}
+
+/// Both lists are [`merged`].
+fn without(spans: &[Span], holes: &[Span]) -> Vec<Span> {
+    let mut left = Vec::new();
+    for &(first, last) in spans {
+        let mut from = Some(first);
+        let holes = &holes[holes.partition_point(|hole| hole.1 < first)..];
+        for &(start, end) in holes.iter().take_while(|hole| hole.0 <= last) {
+            left.extend(from.filter(|&from| from < start).map(|from| (from, before(start))));
+            from = (end < last).then(|| addr::offset(end, 1));
+        }
+        left.extend(from.map(|from| (from, last)));
+    }
+    left
+}
+
+fn before(address: IpAddr) -> IpAddr {
+    match address {
+        IpAddr::V4(address) => address.saturating_sub(1u32).into(),
+        IpAddr::V6(address) => address.saturating_sub(1u128).into(),
+    }
+}
