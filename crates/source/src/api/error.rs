@@ -28,6 +28,12 @@ pub enum Error {
     Forbidden(Rule),
     #[error("cannot {} {}: the API server answers {code}: {}", .rule.verb, .rule.resource, Printable(.message))]
     Refused { rule: Rule, code: u16, message: String },
+    #[error(
+        "the cluster defines {} but does not serve {}, so changes to them are not seen; \
+         install a definition with that version, or upgrade podwire",
+        .0.resource, .0.api_version()
+    )]
+    NotServed(Rule),
     #[error("too many Events are waiting to be written; this one is dropped")]
     TooManyEvents,
     #[error("{}", Printable(.0))]

@@ -30,7 +30,6 @@ impl Api {
         let identity = format!("{object} {} {reason} {cause}", uid.as_deref().unwrap_or_default());
         let stem = prefix(&object.name.name, MAX_STEM_BYTES).trim_end_matches(['.', '-']);
         let namespace = if object.name.namespace.is_empty() { "default" } else { &object.name.namespace };
-        let group = rule("list", object.kind).group;
         let message = format!("{}; {}", Printable(cause), Printable(fix));
         let now = jiff::Timestamp::now().to_string();
         let event = json!({
@@ -38,7 +37,7 @@ impl Api {
             "kind": "Event",
             "metadata": {"name": format!("{stem}.{:016x}", stable_hash(identity.as_bytes()))},
             "involvedObject": {
-                "apiVersion": if group.is_empty() { "v1".into() } else { format!("{group}/v1") },
+                "apiVersion": rule("list", object.kind).api_version(),
                 "kind": object.kind,
                 "namespace": object.name.namespace,
                 "name": object.name.name,

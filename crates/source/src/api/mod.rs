@@ -5,6 +5,7 @@
 
 mod agents;
 mod connect;
+mod definition;
 mod error;
 mod events;
 mod list;

@@ -7,25 +7,27 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use podwire_model::Kind;
 use podwire_model::cluster::Change;
-use prost::Message;
 use tokio::time::{Instant, sleep};
 
 use super::Api;
 use super::error::{Error, Result};
-use super::list::{EVERYTHING, Freshness, List, Selector};
+use super::list::{Freshness, List};
 use super::request::rule;
 use super::seen::Seen;
 use super::stream::{Event, Reader, Status};
-use super::watch::Outlet;
+use super::watch::{Feed, Outlet};
 use crate::wire::{self, Encoded, Meta, Reading};
 
 /// Small enough that changes waiting in the channel take little memory.
 const BATCH: usize = 256;
 /// One may be a bad connection. But a server whose etcd was restored waits for our version in silence.
 const SILENT_WATCHES_UNTIL_LIST: u32 = 2;
+/// A server needs a few seconds to serve a new definition, or the old ones after its start.
+const UNSERVED_UNTIL_FAULT: u32 = 5;
 
 pub struct Reflector<'a> {
     api: &'a Api,
+    feed: Feed,
     kind: Kind,
     outlet: &'a Outlet,
     seen: Arc<Mutex<Seen>>,
@@ -33,6 +35,8 @@ pub struct Reflector<'a> {
     listed: bool,
     /// Since the last event or list.
     silent_watches: u32,
+    /// How often in a row a custom resource was defined and yet not found.
+    unserved: u32,
     backoff: Duration,
 }
 
@@ -44,16 +48,19 @@ enum Step {
 }
 
 impl<'a> Reflector<'a> {
-    pub fn new(api: &'a Api, kind: Kind, outlet: &'a Outlet) -> Reflector<'a> {
+    pub fn new(api: &'a Api, feed: Feed, outlet: &'a Outlet) -> Reflector<'a> {
+        let kind = feed.kind();
         let (seen, backoff) = (api.seen.start(kind), api.pace.first_backoff);
         Reflector {
             api,
+            feed,
             kind,
             outlet,
             seen,
             next: Step::List(Freshness::Any),
             listed: false,
             silent_watches: 0,
+            unserved: 0,
             backoff,
         }
     }
@@ -64,11 +71,37 @@ impl<'a> Reflector<'a> {
                 Step::List(freshness) => self.list(&freshness).await,
                 Step::Watch(version) => self.watch(&version).await,
             };
+            let outcome = match outcome {
+                Err(error) if error.code() == Some(404) && rule("list", self.kind).is_custom() => {
+                    self.await_installation().await
+                }
+                other => other,
+            };
             if let Err(error) = outcome {
                 self.recover(error).await;
                 self.back_off().await;
             }
         }
+    }
+
+    /// Only the definition's absence counts as an empty list. A server that merely does not find the
+    /// resource must not end the policies that are in force.
+    async fn await_installation(&mut self) -> Result<()> {
+        let resource = rule("list", self.kind);
+        self.next = Step::List(Freshness::Latest);
+        if let Some(version) = self.api.undefined_at(resource).await? {
+            self.seen.lock().begin_list();
+            self.complete_list(Vec::new()).await;
+            (self.unserved, self.backoff) = (0, self.api.pace.first_backoff);
+            self.api.await_definition(resource, &version).await?;
+        } else if self.unserved < UNSERVED_UNTIL_FAULT {
+            self.unserved += 1;
+        } else {
+            self.mark_listed().await;
+            return Err(Error::NotServed(resource));
+        }
+        self.back_off().await;
+        Ok(())
     }
 
     async fn recover(&mut self, error: Error) {
@@ -83,7 +116,7 @@ impl<'a> Reflector<'a> {
             self.complete_list(Vec::new()).await;
             self.next = Step::List(Freshness::Latest);
         } else {
-            self.outlet.health(self.kind, Some(error.to_string())).await;
+            self.outlet.health(&self.feed, Some(error.to_string())).await;
         }
     }
 
@@ -92,16 +125,10 @@ impl<'a> Reflector<'a> {
         self.backoff = (self.backoff * 2).min(self.api.pace.longest_backoff);
     }
 
-    fn selector(&self) -> Selector {
-        match self.kind {
-            Kind::Pod => ("fieldSelector", "status.phase!=Succeeded,status.phase!=Failed"),
-            _ => EVERYTHING,
-        }
-    }
-
     /// The first list is handed on as it arrives. A later one is handed on whole or not at all.
     async fn list(&mut self, freshness: &Freshness) -> Result<()> {
-        let mut list = List::open(self.api, self.kind, self.selector(), freshness).await?;
+        let fields = self.feed.fields();
+        let mut list = List::open(self.api, self.kind, ("fieldSelector", &fields), freshness).await?;
         // Should this list break off, the next may come from another server, and must not be older.
         self.next = Step::List(Freshness::NotOlderThan(list.version().into()));
         self.seen.lock().begin_list();
@@ -110,36 +137,32 @@ impl<'a> Reflector<'a> {
             sightings.extend(self.read(item.encoded()).and_then(|reading| self.seen.lock().sight(reading)));
             if !self.listed && sightings.len() == BATCH {
                 let changes = self.seen.lock().remember(sightings.drain(..));
-                self.outlet.changes(changes).await;
+                self.outlet.changes(&self.feed, changes).await;
             }
         }
         let changes = self.seen.lock().remember(sightings);
         self.complete_list(changes).await;
         self.next = Step::Watch(list.version().into());
-        self.silent_watches = 0;
+        (self.silent_watches, self.unserved) = (0, 0);
         Ok(())
     }
 
     async fn complete_list(&mut self, mut changes: Vec<Change>) {
         self.seen.lock().end_list(&mut changes);
-        self.outlet.changes(changes).await;
-        self.outlet.health(self.kind, None).await;
+        self.outlet.changes(&self.feed, changes).await;
+        self.outlet.health(&self.feed, None).await;
+        self.mark_listed().await;
+    }
+
+    async fn mark_listed(&mut self) {
         if !mem::replace(&mut self.listed, true) {
-            self.outlet.listed().await;
+            self.outlet.listed(&self.feed).await;
         }
     }
 
     async fn watch(&mut self, version: &str) -> Result<()> {
-        let seconds = rand::random_range(300..600).to_string();
-        let parameters = [
-            self.selector(),
-            ("watch", "true"),
-            ("allowWatchBookmarks", "true"),
-            ("resourceVersion", version),
-            ("timeoutSeconds", &seconds),
-        ];
-        let reader = self.api.open(rule("watch", self.kind), &parameters, self.api.pace.silence).await?;
-        self.outlet.health(self.kind, None).await;
+        let reader = self.api.open_watch(rule("watch", self.kind), &self.feed.fields(), version).await?;
+        self.outlet.health(&self.feed, None).await;
         let started = Instant::now();
         let outcome = self.follow(reader).await;
         if matches!(outcome, Err(Error::Silent(_))) {
@@ -164,7 +187,7 @@ impl<'a> Reflector<'a> {
             let outcome = self.apply(&event, &mut changes);
             // Events that arrived together go on together; none waits for another.
             if outcome.is_err() || !reader.has_event() || changes.len() >= BATCH {
-                self.outlet.changes(mem::take(&mut changes)).await;
+                self.outlet.changes(&self.feed, mem::take(&mut changes)).await;
             }
             outcome?;
         }
@@ -187,14 +210,19 @@ impl<'a> Reflector<'a> {
                 meta.resource_version
             }
             Some((b"BOOKMARK", object)) => Meta::salvage(object).resource_version,
-            Some((b"ERROR", Encoded::Protobuf(bytes))) => {
-                let Status { code, message } = Status::decode(bytes).unwrap_or_default();
+            Some((b"ERROR", object)) => {
+                let Status { code, message } = Status::of(object);
                 let error = Error::from_status(rule("watch", self.kind), code as u16, &message);
                 // The same watch may fail the same way for ever. A busy server is spared the list.
                 if code != 429 && !error.is_version_lost() {
                     self.next = Step::List(Freshness::Latest);
                 }
                 return Err(error);
+            }
+            _ if matches!(self.kind, Kind::NetworkPolicy | Kind::ClusterNetworkPolicy) => {
+                // To skip it could leave pods open.
+                self.next = Step::List(Freshness::Latest);
+                return Err(Error::Malformed(format!("an event about a {} cannot be read", self.kind)));
             }
             _ => {
                 tracing::warn!("skipped an event about {} objects that cannot be read", self.kind);

@@ -14,6 +14,8 @@ use super::error::{Error, Result, Rule, root_cause};
 use super::stream::{self, Reader};
 
 pub const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+const JSON: &str = "application/json";
+const POLICY_GROUP: &str = "policy.networking.k8s.io";
 const MAX_RETRIES: u32 = 10;
 const MAX_REFUSAL_BYTES: usize = 64 * 1024;
 
@@ -49,9 +51,24 @@ pub fn rule(verb: &'static str, kind: Kind) -> Rule {
         Kind::EndpointSlice => ("discovery.k8s.io", "endpointslices"),
         Kind::ServiceCIDR => ("networking.k8s.io", "servicecidrs"),
         Kind::NetworkPolicy => ("networking.k8s.io", "networkpolicies"),
-        Kind::ClusterNetworkPolicy => ("policy.networking.k8s.io", "clusternetworkpolicies"),
+        Kind::ClusterNetworkPolicy => (POLICY_GROUP, "clusternetworkpolicies"),
     };
     Rule { verb, group, resource }
+}
+
+impl Rule {
+    /// A custom resource may not be installed, and is served only as JSON.
+    pub(super) fn is_custom(self) -> bool {
+        self.group == POLICY_GROUP
+    }
+
+    pub(super) fn api_version(self) -> String {
+        match self.group {
+            "" => "v1".into(),
+            POLICY_GROUP => format!("{POLICY_GROUP}/v1alpha2"),
+            group => format!("{group}/v1"),
+        }
+    }
 }
 
 /// For a part of a path, or a value in a query.
@@ -70,24 +87,35 @@ impl Api {
         let given = parameters.iter().filter(|(_, value)| !value.is_empty());
         let query =
             given.map(|(key, value)| format!("{key}={}", escaped(value))).collect::<Vec<_>>().join("&");
-        let path = match rule.group {
-            "" => format!("/api/v1/{}?{query}", rule.resource),
-            group => format!("/apis/{group}/v1/{}?{query}", rule.resource),
-        };
+        let root = if rule.group.is_empty() { "api" } else { "apis" };
+        let path = format!("/{root}/{}/{}?{query}", rule.api_version(), rule.resource);
+        let (wanted, name) = if rule.is_custom() { (JSON, "JSON") } else { (PROTOBUF, "protobuf") };
         let response =
-            self.send(rule, || Request::get(&path).header(ACCEPT, PROTOBUF).body(Body::empty())).await?;
+            self.send(rule, || Request::get(&path).header(ACCEPT, wanted).body(Body::empty())).await?;
         let format =
             response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or("untyped");
-        if !format.starts_with(PROTOBUF) {
-            return Err(Error::Malformed(format!("it is {format}, not protobuf")));
+        if !format.starts_with(wanted) {
+            return Err(Error::Malformed(format!("it is {format}, not {name}")));
         }
-        Ok(Reader::new(response.into_body(), patience))
+        Ok(Reader::new(response.into_body(), patience, rule.is_custom()))
+    }
+
+    pub(super) async fn open_watch(&self, rule: Rule, fields: &str, version: &str) -> Result<Reader> {
+        let seconds = rand::random_range(300..600).to_string();
+        let parameters = [
+            ("fieldSelector", fields),
+            ("watch", "true"),
+            ("allowWatchBookmarks", "true"),
+            ("resourceVersion", version),
+            ("timeoutSeconds", &seconds),
+        ];
+        self.open(rule, &parameters, self.pace.silence).await
     }
 
     pub(super) async fn write(&self, rule: Rule, path: &str, object: &serde_json::Value) -> Result<()> {
         let (method, format) = match rule.verb {
             "patch" => (Method::PATCH, "application/strategic-merge-patch+json"),
-            _ => (Method::POST, "application/json"),
+            _ => (Method::POST, JSON),
         };
         let request = || {
             let head = Request::builder().method(&method).uri(path).header(CONTENT_TYPE, format);
@@ -95,7 +123,7 @@ impl Api {
         };
         let response = self.send(rule, request).await?;
         // The write is done. Reading the rest only keeps the connection usable.
-        let _ = Reader::new(response.into_body(), self.pace.answer).finish().await;
+        let _ = Reader::new(response.into_body(), self.pace.answer, false).finish().await;
         Ok(())
     }
 

@@ -2,11 +2,11 @@
 //! an Event.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use podwire_model::addr::stable_hash;
-use podwire_model::cluster::Change;
+use podwire_model::cluster::{Change, Object, Pod};
 use podwire_model::{Kind, Name, ObjectName, ObjectRef};
 
 use crate::wire::Reading;
@@ -18,6 +18,8 @@ pub struct Seen {
     objects: HashMap<Name, Entry>,
     /// Counts lists.
     round: u32,
+    /// With a secret key, so that nobody can write two sets of labels that look the same here.
+    hasher: RandomState,
 }
 
 struct Entry {
@@ -44,7 +46,7 @@ impl Seen {
     pub fn sight(&mut self, reading: Reading) -> Option<Sighting> {
         let key = key(&reading.reference.name);
         let uid = uuid::Uuid::try_parse(&reading.meta.uid).unwrap_or_default().into_bytes();
-        let version = stable_hash(reading.meta.resource_version.as_bytes());
+        let version = self.version(&reading);
         let mut had_problems = false;
         if let Some(known) = self.objects.get_mut(&key) {
             known.round = self.round;
@@ -55,6 +57,17 @@ impl Seen {
         }
         let entry = Entry { uid, version, round: self.round, has_problems: !reading.problems.is_empty() };
         Some(Sighting { key, entry, changes: reading.into_changes(had_problems) })
+    }
+
+    /// Most updates of a pod are of its status, and change nothing that is kept.
+    fn version(&self, reading: &Reading) -> u64 {
+        let Some(Object::Pod(pod)) = &reading.object else {
+            return self.hasher.hash_one(&reading.meta.resource_version);
+        };
+        let Pod { name: _, uid, node, created, terminating, host_network, labels, addresses, ports } = &**pod;
+        let ports: Vec<_> = ports.iter().map(|port| (&port.name, port.protocol, port.port)).collect();
+        let kept = (uid, node, created, terminating, host_network, labels, addresses, ports);
+        self.hasher.hash_one((kept, &reading.problems))
     }
 
     /// The changes must reach the agent, because they are not given again.
@@ -86,19 +99,29 @@ fn key(name: &ObjectName) -> Name {
     [&name.namespace, "/", &name.name].into_iter().collect()
 }
 
-/// What the latest watch of each kind has seen.
+/// What the running watches have seen.
 #[derive(Default)]
-pub struct Registry(Mutex<HashMap<Kind, Arc<Mutex<Seen>>>>);
+pub struct Registry(Mutex<Vec<Weak<Mutex<Seen>>>>);
 
 impl Registry {
     pub fn start(&self, kind: Kind) -> Arc<Mutex<Seen>> {
-        let seen = Arc::new(Mutex::new(Seen { kind, objects: HashMap::new(), round: 0 }));
-        self.0.lock().insert(kind, seen.clone());
+        let seen = Arc::new(Mutex::new(Seen {
+            kind,
+            objects: HashMap::new(),
+            round: 0,
+            hasher: RandomState::new(),
+        }));
+        let mut watches = self.0.lock();
+        watches.retain(|seen| seen.strong_count() > 0);
+        watches.push(Arc::downgrade(&seen));
         seen
     }
 
     pub fn uid(&self, object: &ObjectRef) -> Option<String> {
-        let uid = self.0.lock().get(&object.kind)?.lock().objects.get(&key(&object.name))?.uid;
+        let uid = self.0.lock().iter().filter_map(Weak::upgrade).find_map(|seen| {
+            let seen = seen.lock();
+            Some(seen.objects.get(&key(&object.name)).filter(|_| seen.kind == object.kind)?.uid)
+        })?;
         Some(uuid::Uuid::from_bytes(uid)).filter(|uid| !uid.is_nil()).map(|uid| uid.to_string())
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! An object or a list travels as `k8s\0` and an envelope, whose field 2 holds it. A watch is a series of
 //! events, each after its length, with the type in field 1 and an enveloped object in field 1 of field 2.
+//! Custom resources come as JSON instead, with one event on each line.
 
 use std::time::Duration;
 
@@ -9,10 +10,12 @@ use bytes::{Buf, BytesMut};
 use http_body_util::BodyExt;
 use kube::client::Body;
 use prost::Message;
+use serde::Deserialize;
+use serde_json::Value;
 use tokio::time::timeout;
 
 use super::error::{Error, Result, root_cause};
-use crate::wire::{Encoded, Field};
+use crate::wire::{Encoded, Field, without_nulls};
 
 pub const MAGIC: &[u8] = b"k8s\0";
 /// Five times what an API server accepts. Of a larger object, only the start is kept, to name it.
@@ -25,11 +28,12 @@ pub struct Reader {
     /// How many bytes have been taken.
     pub position: u64,
     patience: Duration,
+    json: bool,
 }
 
 impl Reader {
-    pub fn new(body: Body, patience: Duration) -> Reader {
-        Reader { body, buffer: BytesMut::new(), position: 0, patience }
+    pub fn new(body: Body, patience: Duration, json: bool) -> Reader {
+        Reader { body, buffer: BytesMut::new(), position: 0, patience, json }
     }
 
     /// False at the end of the body.
@@ -104,6 +108,29 @@ impl Reader {
         Ok(())
     }
 
+    /// All that is left, unless that is more than `limit` bytes.
+    pub async fn rest(&mut self, limit: usize) -> Result<Option<BytesMut>> {
+        while self.receive().await? {
+            if self.buffer.len() > limit {
+                return Ok(None);
+            }
+        }
+        Ok(Some(self.buffer.split()))
+    }
+
+    /// Empty if the line is too long.
+    async fn line(&mut self) -> Result<BytesMut> {
+        let mut searched = 0;
+        while searched as u64 <= MAX_OBJECT_BYTES {
+            self.fill(searched + 1).await?;
+            match self.buffer[searched..].iter().position(|&byte| byte == b'\n') {
+                Some(end) => return Ok(self.buffer.split_to(searched + end + 1)),
+                None => searched = self.buffer.len(),
+            }
+        }
+        Ok(BytesMut::new())
+    }
+
     /// The next event of a watch, or nothing where the server has ended it.
     pub async fn event(&mut self) -> Result<Option<Event>> {
         while self.buffer.is_empty() {
@@ -111,34 +138,60 @@ impl Reader {
                 return Ok(None);
             }
         }
+        if self.json {
+            let event = serde_json::from_slice(&self.line().await?).unwrap_or_default();
+            return Ok(Some(Event::Json(without_nulls(&event))));
+        }
         let length = self.take(4).await?.get_u32();
-        Ok(Some(Event(self.take(length.into()).await?)))
+        Ok(Some(Event::Protobuf(self.take(length.into()).await?)))
     }
 
     /// Whether a whole event has arrived already.
     pub fn has_event(&self) -> bool {
+        if self.json {
+            return self.buffer.contains(&b'\n');
+        }
         self.buffer
             .split_first_chunk()
             .is_some_and(|(length, rest)| rest.len() >= u32::from_be_bytes(*length) as usize)
     }
 }
 
-pub struct Event(BytesMut);
+pub enum Event {
+    Protobuf(BytesMut),
+    Json(Value),
+}
 
 impl Event {
     pub fn parts(&self) -> Option<(&[u8], Encoded<'_>)> {
-        let extension = Field::find(&self.0, 2)?;
+        let bytes = match self {
+            Event::Protobuf(bytes) => bytes,
+            Event::Json(event) => {
+                return Some((event["type"].as_str()?.as_bytes(), Encoded::Json(&event["object"])));
+            }
+        };
+        let extension = Field::find(bytes, 2)?;
         let object = Field::find(Field::find(extension.bytes, 1)?.bytes.strip_prefix(MAGIC)?, 2)?;
-        Some((Field::find(&self.0, 1)?.bytes, object.encoded()))
+        Some((Field::find(bytes, 1)?.bytes, object.encoded()))
     }
 }
 
-#[derive(Message)]
+#[derive(Message, Deserialize)]
+#[serde(default)]
 pub struct Status {
     #[prost(string, tag = "3")]
     pub message: String,
     #[prost(uint32, tag = "6")]
     pub code: u32,
+}
+
+impl Status {
+    pub fn of(object: Encoded<'_>) -> Status {
+        match object {
+            Encoded::Json(status) => Status::deserialize(status).unwrap_or_default(),
+            Encoded::Protobuf(bytes) | Encoded::CutShort(bytes) => Status::decode(bytes).unwrap_or_default(),
+        }
+    }
 }
 
 /// The Status in the body of a refusal.

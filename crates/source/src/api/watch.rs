@@ -1,12 +1,15 @@
 //! Follows all kinds at once, and says when the view is complete and when it is stale.
 
 use std::collections::BTreeMap;
+use std::future::pending;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
+use parking_lot::Mutex;
 use podwire_model::cluster::Change;
 use podwire_model::{Kind, Name};
 use tokio::sync::mpsc::Sender;
-use tokio::sync::{Mutex, watch};
+use tokio::sync::watch;
 
 use super::Api;
 use super::reflector::Reflector;
@@ -22,7 +25,8 @@ pub struct Scope {
     pub policies: bool,
     /// A node, whose pods come as [`Update::LocalPods`].
     pub pods_of: Option<Name>,
-    /// All pods, for as long as this is true.
+    /// All pods, for as long as this is true. A brief false may go unnoticed: the watch has stopped
+    /// only once [`Update::PodsDropped`] says so.
     pub pods: watch::Receiver<bool>,
 }
 
@@ -30,6 +34,34 @@ impl Default for Scope {
     fn default() -> Scope {
         let (_, pods) = watch::channel(false);
         Scope { services: false, namespaces: false, policies: false, pods_of: None, pods }
+    }
+}
+
+/// What one reflector follows.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Feed {
+    All(Kind),
+    PodsOf(Name),
+}
+
+const ALL_PODS: Feed = Feed::All(Kind::Pod);
+
+impl Feed {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Feed::All(kind) => *kind,
+            Feed::PodsOf(_) => Kind::Pod,
+        }
+    }
+
+    /// A field selector, which may be empty.
+    pub fn fields(&self) -> String {
+        const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
+        match self {
+            Feed::All(Kind::Pod) => UNFINISHED.into(),
+            Feed::All(_) => String::new(),
+            Feed::PodsOf(node) => format!("spec.nodeName={node},{UNFINISHED}"),
+        }
     }
 }
 
@@ -42,53 +74,77 @@ impl Api {
             (Kind::ServiceCIDR, scope.services),
             (Kind::Service, scope.services),
             (Kind::EndpointSlice, scope.services),
-            (Kind::Pod, *scope.pods.borrow()),
+            (Kind::NetworkPolicy, scope.policies),
+            (Kind::ClusterNetworkPolicy, scope.policies),
         ];
-        let kinds: Vec<Kind> =
-            kinds.into_iter().filter_map(|(kind, wanted)| wanted.then_some(kind)).collect();
-        let outlet = Outlet { updates, unlisted: Mutex::new(kinds.len()), faults: Mutex::default() };
-        let reflectors = kinds.into_iter().map(|kind| Reflector::new(self, kind, &outlet).run());
+        let feeds = kinds.into_iter().filter_map(|(kind, wanted)| wanted.then_some(Feed::All(kind)));
+        let feeds: Vec<Feed> = feeds.chain(scope.pods_of.map(Feed::PodsOf)).collect();
+        let outlet = Outlet { updates, unlisted: feeds.len().into(), faults: Mutex::default() };
+        let always = join_all(feeds.into_iter().map(|feed| Reflector::new(self, feed, &outlet).run()));
         tokio::select! {
-            _ = join_all(reflectors) => {}
+            _ = join(always, self.follow_pods(scope.pods, &outlet)) => {}
             () = outlet.updates.closed() => {}
         }
+    }
+
+    async fn follow_pods(&self, mut wanted: watch::Receiver<bool>, outlet: &Outlet) {
+        loop {
+            until(&mut wanted, true).await;
+            tokio::select! {
+                () = Reflector::new(self, ALL_PODS, outlet).run() => {}
+                () = until(&mut wanted, false) => {}
+            }
+            outlet.send(Update::PodsDropped).await;
+            outlet.health(&ALL_PODS, None).await;
+        }
+    }
+}
+
+/// A switch that nobody holds any more stays as it is.
+async fn until(switch: &mut watch::Receiver<bool>, position: bool) {
+    if switch.wait_for(|&now| now == position).await.is_err() {
+        pending().await
     }
 }
 
 /// Where the reflectors' news is joined.
 pub struct Outlet {
     updates: Sender<Update>,
-    unlisted: Mutex<usize>,
-    faults: Mutex<BTreeMap<Kind, String>>,
+    unlisted: AtomicUsize,
+    faults: Mutex<BTreeMap<Feed, String>>,
 }
 
 impl Outlet {
-    pub async fn changes(&self, changes: Vec<Change>) {
-        if !changes.is_empty() {
-            self.send(Update::Changes(changes)).await;
+    pub async fn changes(&self, feed: &Feed, changes: Vec<Change>) {
+        match feed {
+            _ if changes.is_empty() => {}
+            Feed::All(_) => self.send(Update::Changes(changes)).await,
+            Feed::PodsOf(_) => self.send(Update::LocalPods(changes)).await,
         }
     }
 
-    /// Once for each kind.
-    pub async fn listed(&self) {
-        let mut unlisted = self.unlisted.lock().await;
-        *unlisted -= 1;
-        if *unlisted == 0 {
+    /// Once for each reflector.
+    pub async fn listed(&self, feed: &Feed) {
+        if *feed == ALL_PODS {
+            self.send(Update::PodsListed).await;
+        } else if self.unlisted.fetch_sub(1, Ordering::Relaxed) == 1 {
             self.send(Update::Synced).await;
         }
     }
 
     /// When one kind fails the others mostly do too, so only the first fault is told.
-    pub async fn health(&self, kind: Kind, fault: Option<String>) {
-        let mut faults = self.faults.lock().await;
+    pub async fn health(&self, feed: &Feed, fault: Option<String>) {
+        // Room comes first, so that a reflector that is stopped here leaves no change untold.
+        let Ok(room) = self.updates.reserve().await else { return };
+        let mut faults = self.faults.lock();
         let before = faults.values().next().cloned();
         match fault {
-            Some(fault) => faults.insert(kind, fault),
-            None => faults.remove(&kind),
+            Some(fault) => faults.insert(feed.clone(), fault),
+            None => faults.remove(feed),
         };
         let after = faults.values().next().cloned();
         if after != before {
-            self.send(Update::Health(after)).await;
+            room.send(Update::Health(after));
         }
     }
 
