@@ -2,7 +2,8 @@
 //!
 //! One thread serves a node. `transport` reads queries in batches, and `resolver` answers on the spot
 //! whatever is in memory: static `hosts`, the cluster's `zone` and the `cache`. Only a query that
-//! takes more steps becomes a task, a `lookup`, which may `forward` it to an `upstream`.
+//! takes more steps becomes a task, a `lookup`, which may `forward` it to an `upstream`. The owner's
+//! `observer` hears of the addresses that pods are given, and may hold a reply back.
 
 mod cache;
 mod config;
@@ -12,6 +13,7 @@ mod forward;
 mod hosts;
 mod lookup;
 mod metrics;
+mod observer;
 mod quota;
 mod resolv_conf;
 mod resolver;
@@ -24,6 +26,5 @@ mod zone;
 
 pub use config::check;
 pub use error::{Error, Result};
+pub use observer::{Answer, Hold, Observer};
 pub use server::Server;
-
-const PORT: u16 = 53;

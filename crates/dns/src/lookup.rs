@@ -33,24 +33,37 @@ struct Step {
     alias: Option<Box<Domain>>,
 }
 
+/// The answer to the client's question.
+pub(crate) struct Found<M = Vec<u8>> {
+    pub message: M,
+    pub source: Source,
+    /// What rewrites had looked up instead, which the message does not show.
+    pub rewritten: Vec<Domain>,
+}
+
+impl Found {
+    pub fn plain((message, source): (Vec<u8>, Source)) -> Found {
+        Found { message, source, rewritten: Vec::new() }
+    }
+}
+
 impl Lookup<'_> {
     /// The draft of the answer. Rarer paths are boxed, so that a query that only waits is small.
-    pub async fn run(&self, question: &Question, search_from: Option<usize>) -> (Vec<u8>, Source) {
+    pub async fn run(&self, question: &Question, search_from: Option<usize>) -> Found {
         if let Some(offset) = search_from
-            && let Ok(Some(message)) =
+            && let Ok(Some(found)) =
                 tokio::time::timeout(SEARCH_TIMEOUT, Box::pin(self.search(question, offset))).await
-            && let Some(draft) = encode(message, question)
+            && let Some(found) = encode(found, question)
         {
-            return (draft, Source::Autopath);
+            return found;
         }
         if self.config.rewrites.apply(&question.name).is_none()
             && let Step { draft, source, alias: None } = self.step(question).await
         {
-            return (draft, source);
+            return Found::plain((draft, source));
         }
-        let found = Box::pin(self.follow(question)).await;
-        let found = found.and_then(|(message, source)| Some((encode(message, question)?, source)));
-        found.unwrap_or_else(|| failure(question, Rcode::SERVFAIL))
+        let found = Box::pin(self.follow(question)).await.and_then(|found| encode(found, question));
+        found.unwrap_or_else(|| Found::plain(failure(question, Rcode::SERVFAIL)))
     }
 
     async fn step(&self, question: &Question) -> Step {
@@ -79,11 +92,14 @@ impl Lookup<'_> {
     }
 
     /// Applies rewrites and follows the cluster's aliases. Nothing if they go round in a circle.
-    async fn follow(&self, question: &Question) -> Option<(Message, Source)> {
-        let mut aliases = Vec::new();
+    async fn follow(&self, question: &Question) -> Option<Found<Message>> {
+        let (mut aliases, mut rewritten) = (Vec::new(), Vec::new());
         let mut name = question.name.clone();
         for _ in 0..=MAX_ALIASES {
             let asked = question.about(self.config.rewrites.apply(&name).unwrap_or_else(|| name.clone()));
+            if asked.name != name {
+                rewritten.push(asked.name.clone());
+            }
             let step = self.step(&asked).await;
             let mut message = Message::from_vec(&step.draft).ok()?;
             // Resolvers throw away records about a name that they did not ask for.
@@ -93,8 +109,14 @@ impl Lookup<'_> {
             }
             match step.alias {
                 Some(target) => name = *target,
-                None if aliases.is_empty() => return Some((message, step.source)),
-                None => return Some((behind(aliases, message), Source::Cluster)),
+                None if aliases.is_empty() => return Some(Found { message, source: step.source, rewritten }),
+                None => {
+                    return Some(Found {
+                        message: behind(aliases, message),
+                        source: Source::Cluster,
+                        rewritten,
+                    });
+                }
             }
             aliases.append(&mut message.answers);
         }
@@ -103,13 +125,13 @@ impl Lookup<'_> {
 
     /// Tries the rest of the client's search path, and answers with an alias to the first name that
     /// exists. A failure ends the walk, since a later name might then be the wrong one.
-    async fn search(&self, question: &Question, offset: usize) -> Option<Message> {
+    async fn search(&self, question: &Question, offset: usize) -> Option<Found<Message>> {
         if !self.resolver.zone.read().synced {
             return None;
         }
         for suffix in &self.config.search_path {
             let Some(candidate) = question.name.with_suffix(offset, suffix) else { continue };
-            let (message, _) = self.follow(&question.about(candidate.clone())).await?;
+            let Found { message, rewritten, .. } = self.follow(&question.about(candidate.clone())).await?;
             match message.metadata.response_code {
                 ResponseCode::NXDomain => {}
                 ResponseCode::NoError => {
@@ -119,10 +141,9 @@ impl Lookup<'_> {
                         .map(|record| record.ttl)
                         .fold(self.config.settings.ttl, u32::min);
                     let target = RData::CNAME(CNAME(to_name(&candidate)?));
-                    return Some(behind(
-                        vec![Record::from_rdata(to_name(&question.name)?, ttl, target)],
-                        message,
-                    ));
+                    let alias = Record::from_rdata(to_name(&question.name)?, ttl, target);
+                    let message = behind(vec![alias], message);
+                    return Some(Found { message, source: Source::Autopath, rewritten });
                 }
                 _ => return None,
             }
@@ -143,11 +164,12 @@ fn behind(aliases: Vec<Record>, mut message: Message) -> Message {
 }
 
 /// The message as a draft about `question`.
-fn encode(mut message: Message, question: &Question) -> Option<Vec<u8>> {
+fn encode(found: Found<Message>, question: &Question) -> Option<Found> {
+    let Found { mut message, source, rewritten } = found;
     message.queries.first_mut()?.name = to_name(&question.name)?;
     // No signature covers what we have put together.
     message.metadata.authentic_data = false;
-    message.to_vec().ok()
+    Some(Found { message: message.to_vec().ok()?, source, rewritten })
 }
 
 fn to_name(domain: &Domain) -> Option<Name> {

@@ -6,7 +6,7 @@ use std::net::SocketAddrV6;
 use std::path::Path;
 
 use podwire_model::Printable;
-use podwire_model::dns::Upstream;
+use podwire_model::dns::{DNS_PORT, Upstream};
 
 use crate::upstream::MAX_UPSTREAMS;
 use crate::wire::Domain;
@@ -63,7 +63,7 @@ fn parse_server(word: &str) -> Option<Upstream> {
     // A router that advertises itself as the resolver has a link-local address.
     let Some((address, link)) = word.split_once('%') else { return word.parse().ok() };
     let scope = link.parse().ok().or_else(|| nix::net::if_::if_nametoindex(link).ok())?;
-    Some(Upstream(SocketAddrV6::new(address.parse().ok()?, crate::PORT, 0, scope).into()))
+    Some(Upstream(SocketAddrV6::new(address.parse().ok()?, DNS_PORT, 0, scope).into()))
 }
 
 #[cfg(test)]

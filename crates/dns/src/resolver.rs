@@ -1,7 +1,7 @@
 //! From a query to its reply, in CoreDNS's order: rewrites, hosts, the cluster, the cache, upstreams.
 
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -10,8 +10,9 @@ use podwire_model::Name;
 use tokio::sync::Notify;
 
 use crate::config::Config;
-use crate::lookup::Lookup;
+use crate::lookup::{Found, Lookup};
 use crate::metrics::{Metrics, Source};
+use crate::observer::{self, Hold, Observer};
 use crate::quota::Quota;
 use crate::wire::{self, Domain, Draft, Query, Question, Rcode, Transport, Unusable, rtype};
 use crate::zone::{Outcome, Zone};
@@ -25,8 +26,9 @@ pub(crate) struct Resolver {
     pub zone: RwLock<Zone>,
     /// The namespace of each local pod.
     pub clients: RwLock<HashMap<IpAddr, Name>>,
+    pub observer: OnceLock<Arc<dyn Observer>>,
     pub metrics: Arc<Metrics>,
-    /// Queries that wait for an upstream.
+    /// Queries that wait for an upstream or for the observer.
     pub waiting: Quota,
     pub connections: Quota,
     /// Makes every waiting query fail now.
@@ -57,8 +59,15 @@ pub(crate) struct Deferred {
     client: IpAddr,
     config: Arc<Config>,
     arrived: Instant,
-    /// Where the client's search domain starts in the name, if its search path is to be walked.
-    search_from: Option<usize>,
+    rest: Rest,
+}
+
+/// What is left to do for a query.
+enum Rest {
+    /// With where the client's search domain starts in the name, if its search path is to be walked.
+    LookUp(Option<usize>),
+    /// The reply is finished, and the observer holds it back.
+    Wait(Vec<u8>, Source, Hold),
 }
 
 impl Resolver {
@@ -67,6 +76,7 @@ impl Resolver {
             config: RwLock::new(Arc::new(config)),
             zone: RwLock::default(),
             clients: RwLock::default(),
+            observer: OnceLock::new(),
             metrics,
             waiting: Quota::default(),
             connections: Quota::default(),
@@ -114,35 +124,60 @@ impl Resolver {
             Known::Missing if config.settings.autopath => self.search_start(config, client, &question.name),
             _ => None,
         };
-        match (known, search_from) {
-            (Known::Answer(source), _) => self.finish(&query, source, arrival.time, reply),
-            (Known::Missing, None) => self.finish(&query, Source::Cluster, arrival.time, reply),
-            _ => {
-                reply.clear();
-                return Some(Box::new(Deferred {
-                    query,
-                    client,
-                    config: config.clone(),
-                    arrived: arrival.time,
-                    search_from,
-                }));
-            }
-        }
-        None
+        let source = match (known, search_from) {
+            (Known::Answer(source), _) => Some(source),
+            (Known::Missing, None) => Some(Source::Cluster),
+            _ => None,
+        };
+        let rest = match source {
+            Some(source) => match self.finish(&query, client, reply, &[]) {
+                Some(hold) => Rest::Wait(reply.clone(), source, hold),
+                None => {
+                    self.count_reply(&query, source, arrival.time, reply);
+                    return None;
+                }
+            },
+            None => Rest::LookUp(search_from),
+        };
+        reply.clear();
+        Some(Box::new(Deferred { query, client, config: config.clone(), arrived: arrival.time, rest }))
     }
 
-    pub async fn complete(&self, deferred: Box<Deferred>) -> Vec<u8> {
-        let Deferred { query, client, config, arrived, search_from } = &*deferred;
-        let lookup = Lookup { resolver: self, config, client: *client, transport: query.transport };
-        let found = tokio::select! {
+    pub async fn complete(&self, mut deferred: Box<Deferred>) -> Vec<u8> {
+        let deadline = deferred.arrived + DEADLINE;
+        let settled = tokio::select! {
             biased;
-            found = lookup.run(&query.question, *search_from) => Ok(found),
-            () = self.give_up.notified() => Err(()),
-            () = tokio::time::sleep_until((*arrived + DEADLINE).into()) => Err(()),
+            settled = self.settle(&mut deferred) => settled,
+            () = self.give_up.notified() => None,
+            () = tokio::time::sleep_until(deadline.into()) => None,
         };
-        let (mut reply, source) = found.unwrap_or_else(|()| failure(&query.question, Rcode::SERVFAIL));
-        self.finish(query, source, *arrived, &mut reply);
+        let Deferred { query, arrived, .. } = &*deferred;
+        let (reply, source) = settled.unwrap_or_else(|| {
+            let (mut reply, source) = failure(&query.question, Rcode::SERVFAIL);
+            wire::finish(&mut reply, query);
+            (reply, source)
+        });
+        self.count_reply(query, source, *arrived, &reply);
         reply
+    }
+
+    /// The finished reply, once it may leave. Nothing if it may not.
+    async fn settle(&self, deferred: &mut Deferred) -> Option<(Vec<u8>, Source)> {
+        let Deferred { query, client, config, rest, .. } = deferred;
+        let (reply, source, hold) = match std::mem::replace(rest, Rest::LookUp(None)) {
+            Rest::Wait(reply, source, hold) => (reply, source, Some(hold)),
+            Rest::LookUp(search_from) => {
+                let lookup = Lookup { resolver: self, config, client: *client, transport: query.transport };
+                let Found { mut message, source, rewritten } = lookup.run(&query.question, search_from).await;
+                let hold = self.finish(query, *client, &mut message, &rewritten);
+                (message, source, hold)
+            }
+        };
+        if let Some(hold) = hold {
+            let _permit = self.waiting.take(*client, config.settings.max_concurrent as usize)?;
+            hold.await.ok()?;
+        }
+        Some((reply, source))
     }
 
     /// Drafts the answer if it is in memory. Rewrites are the caller's business.
@@ -180,10 +215,25 @@ impl Resolver {
         name.offset_of(&first).filter(|&offset| offset > 0)
     }
 
-    fn finish(&self, query: &Query, source: Source, arrived: Instant, draft: &mut Vec<u8>) {
+    /// Turns the draft into the reply, and shows that to the observer.
+    fn finish(
+        &self,
+        query: &Query,
+        client: IpAddr,
+        draft: &mut Vec<u8>,
+        rewritten: &[Domain],
+    ) -> Option<Hold> {
         wire::finish(draft, query);
-        self.metrics.count_rcode(query.objection.unwrap_or(Rcode::of(draft)), source);
-        self.metrics.measure_reply(query.transport, draft.len(), arrived.elapsed());
+        let observer = self.observer.get()?;
+        let concerns_it = matches!(query.question.rtype, rtype::A | rtype::AAAA)
+            && wire::has_answers(draft)
+            && self.clients.read().contains_key(&client);
+        concerns_it.then(|| observer::tell(&**observer, client, draft, &query.question, rewritten))?
+    }
+
+    fn count_reply(&self, query: &Query, source: Source, arrived: Instant, reply: &[u8]) {
+        self.metrics.count_rcode(query.objection.unwrap_or(Rcode::of(reply)), source);
+        self.metrics.measure_reply(query.transport, reply.len(), arrived.elapsed());
     }
 }
 

@@ -19,6 +19,7 @@ use tokio::sync::Notify;
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::metrics::Metrics;
+use crate::observer::Observer;
 use crate::resolv_conf::ResolvConf;
 use crate::resolver::Resolver;
 use crate::transport::{Listeners, MAX_CONNECTIONS};
@@ -110,6 +111,11 @@ impl Server {
             Some(namespace) => clients.insert(address, namespace),
             None => clients.remove(&address),
         };
+    }
+
+    /// From now on, `observer` hears of the addresses that pods are given. Only the first call counts.
+    pub fn observe(&self, observer: Arc<dyn Observer>) {
+        self.shared.resolver.observer.get_or_init(|| observer);
     }
 
     /// The records of Services and static hosts, in order of name.

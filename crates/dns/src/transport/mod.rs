@@ -10,6 +10,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use nix::sys::socket::{setsockopt, sockopt};
+use podwire_model::dns::DNS_PORT;
 use socket2::{Socket, Type};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
@@ -73,7 +74,7 @@ fn listen(address: IpAddr, resolver: &Arc<Resolver>) -> io::Result<JoinSet<()>> 
 
 /// The address need not be the node's yet.
 fn bind(address: IpAddr, kind: Type) -> io::Result<Socket> {
-    let address = SocketAddr::new(address, crate::PORT);
+    let address = SocketAddr::new(address, DNS_PORT);
     let socket = Socket::new(socket2::Domain::for_address(address), kind.nonblocking(), None)?;
     if address.is_ipv4() {
         socket.set_freebind_v4(true)?;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use podwire_model::dns::DNS_PORT;
 use tokio::time::timeout;
 
 use super::exchange::{self, Connections};
@@ -65,7 +66,7 @@ impl Peer {
 
     pub fn set_own_addresses(&self, own: &[IpAddr]) {
         let mut health = self.health.lock();
-        health.own = self.address.port() == crate::PORT && own.contains(&self.address.ip().to_canonical());
+        health.own = self.address.port() == DNS_PORT && own.contains(&self.address.ip().to_canonical());
         // A new address may close a circle.
         health.loop_checked = None;
     }

@@ -6,12 +6,14 @@
 //! A reply is first made as a *draft*: a whole message that answers a [`Question`] and knows nothing
 //! of who asked. The zone writes drafts and the cache stores them; [`finish`] fits one to a [`Query`].
 
+mod chain;
 mod draft;
 mod finish;
 mod name;
 mod query;
 mod records;
 
+pub(crate) use chain::trace_addresses;
 pub(crate) use draft::{Draft, QUESTION_NAME, pointer, put_name};
 pub(crate) use finish::finish;
 pub(crate) use name::{Domain, suffixes};

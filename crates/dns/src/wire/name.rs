@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
-use arrayvec::ArrayVec;
+use arrayvec::{ArrayString, ArrayVec};
 
 const MAX_NAME: usize = 255;
 const MAX_LABEL: usize = 63;
@@ -32,6 +32,42 @@ impl Domain {
         // No length is as large as a letter.
         name.make_ascii_lowercase();
         Some(Domain(name))
+    }
+
+    /// The name at `at` in a message, which may be compressed.
+    pub fn expand(message: &[u8], mut at: usize) -> Option<Domain> {
+        let mut name = ArrayVec::<u8, MAX_NAME>::new();
+        loop {
+            match *message.get(at..)? {
+                [length @ 0..64, ..] => {
+                    let label = message.get(at..=at + usize::from(length))?;
+                    name.try_extend_from_slice(label).ok()?;
+                    if length == 0 {
+                        return Domain::read(&name);
+                    }
+                    at += label.len();
+                }
+                // Pointers go only backwards and labels fill the name, so there is no endless loop.
+                [high @ 0xc0..=0xff, low, ..] => {
+                    at = Some(usize::from(u16::from_be_bytes([high & 0x3f, low]))).filter(|&to| to < at)?;
+                }
+                _ => return None,
+            }
+        }
+    }
+
+    /// Without the final dot, unless something in it would have to be escaped.
+    pub fn plain_text(&self) -> Option<ArrayString<MAX_NAME>> {
+        let mut text = ArrayVec::<u8, MAX_NAME>::new();
+        for label in self.labels() {
+            if !label.iter().copied().all(is_plain) {
+                return None;
+            }
+            text.try_extend_from_slice(label).ok()?;
+            text.push(b'.');
+        }
+        text.pop();
+        ArrayString::from(str::from_utf8(&text).ok()?).ok()
     }
 
     pub fn as_bytes(&self) -> &[u8] {
@@ -139,6 +175,13 @@ mod tests {
         let zone: Domain = "local".parse().unwrap();
         assert_eq!(Domain::read(b"\x01a\x05LOCAL\0").unwrap().offset_of(&zone), Some(2));
         assert_eq!(Domain::read(b"\x07a\x05local\0").unwrap().offset_of(&zone), None);
+    }
+
+    #[test]
+    fn compressed_names_are_expanded_and_loops_are_refused() {
+        let message = b"\x03Org\0\x01a\xc0\x00\x01b\xc0\x09\xc0\x0d";
+        assert_eq!(Domain::expand(message, 5), "a.org".parse().ok());
+        assert_eq!([9, 13, 15].map(|at| Domain::expand(message, at)), [None, None, None]);
     }
 
     #[test]

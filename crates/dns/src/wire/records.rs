@@ -30,6 +30,8 @@ impl Section {
 
 pub(super) struct Record {
     pub section: Section,
+    /// Where its name starts.
+    pub owner: usize,
     pub rtype: u16,
     pub class: u16,
     pub ttl: u32,
@@ -53,10 +55,11 @@ impl Cursor {
         let fields = skip_name(message, self.at)?;
         let data = fields + 10..fields + 10 + usize::from(read_u16(message, fields + 8)?);
         message.get(data.clone())?;
-        self.at = data.end;
+        let owner = std::mem::replace(&mut self.at, data.end);
         self.left[section as usize] -= 1;
         Some(Record {
             section,
+            owner,
             rtype: read_u16(message, fields)?,
             class: read_u16(message, fields + 2)?,
             ttl: read_u32(message, fields + 4)?,

@@ -3,6 +3,7 @@
 
 mod forwarding;
 mod harness;
+mod observer;
 mod protocol;
 mod records;
 mod settings;
