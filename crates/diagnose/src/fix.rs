@@ -1,0 +1,99 @@
+//! What to do about a fault, in a form that can be pasted.
+
+use std::fmt::Display;
+
+use podwire_model::ObjectName;
+use podwire_model::facts::Pod;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+#[derive(Debug, Default, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Fix {
+    /// One sentence without a full stop. It says on which node the commands run, if not with kubectl.
+    pub summary: String,
+    /// For a POSIX shell, in order.
+    pub commands: Vec<String>,
+    /// YAML, for `kubectl apply -f`.
+    pub manifest: Option<String>,
+}
+
+impl Fix {
+    pub fn words(summary: impl Display) -> Fix {
+        Fix { summary: summary.to_string(), ..Fix::default() }
+    }
+
+    pub fn command(summary: impl Display, words: impl IntoIterator<Item = impl AsRef<str>>) -> Fix {
+        let mut fix = Fix::words(summary);
+        fix.then(words);
+        fix
+    }
+
+    /// Adds a command.
+    pub fn then(&mut self, words: impl IntoIterator<Item = impl AsRef<str>>) {
+        self.commands.push(words.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" "));
+    }
+
+    /// `kubectl VERB KIND NAME REST...`, in the object's namespace if it has one.
+    pub fn kubectl(summary: impl Display, verb: &str, kind: &str, object: &ObjectName, rest: &[&str]) -> Fix {
+        let namespace = ["-n", &object.namespace].into_iter().filter(|_| !object.namespace.is_empty());
+        let words = [verb, kind, &object.name].into_iter().chain(rest.iter().copied());
+        Fix::command(summary, ["kubectl"].into_iter().chain(namespace).chain(words))
+    }
+
+    /// A list is a JSON patch, and anything else a merge patch.
+    pub fn patch(summary: impl Display, kind: &str, object: &ObjectName, patch: Value) -> Fix {
+        let style = if patch.is_array() { "--type=json" } else { "--type=merge" };
+        Fix::kubectl(summary, "patch", kind, object, &[style, "-p", &patch.to_string()])
+    }
+
+    /// Merges `template` into the pod template of the pod's workload. A bare pod or a Job cannot be patched.
+    pub fn patch_template(summary: impl Display, pod: &Pod, template: Value) -> Fix {
+        let patch = match pod.workload.kind.as_str() {
+            "Deployment" | "StatefulSet" | "DaemonSet" => json!({"spec": {"template": template}}),
+            "CronJob" => json!({"spec": {"jobTemplate": {"spec": {"template": template}}}}),
+            _ => {
+                return Fix::words(format_args!(
+                    "{summary}, in the manifest of {}, and create it anew",
+                    pod.workload
+                ));
+            }
+        };
+        let workload = ObjectName::new(pod.name.namespace.clone(), pod.workload.name.clone());
+        Fix::patch(summary, &pod.workload.kind.to_ascii_lowercase(), &workload, patch)
+    }
+
+    pub fn manifest(summary: impl Display, manifest: Value) -> Fix {
+        // JSON is YAML too.
+        let text = serde_saphyr::to_string(&manifest).unwrap_or_else(|_| manifest.to_string());
+        Fix { manifest: Some(text), ..Fix::words(summary) }
+    }
+
+    /// Sets one of the chart's values, given as `KEY=VALUE`, in a release made as the manual makes it.
+    pub fn helm(summary: impl Display, setting: &str) -> Fix {
+        let upgrade = "helm upgrade podwire charts/podwire -n kube-system --reuse-values --set";
+        Fix::command(summary, upgrade.split(' ').chain([setting]))
+    }
+}
+
+/// One word of a shell's command line, whatever it holds.
+pub fn quote(word: &str) -> String {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=,@%+".contains(c);
+    if !word.is_empty() && word.chars().all(plain) {
+        word.into()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shell_reads_each_word_back_as_it_was() {
+        let words = ["plain-1", "", "a b", "$HOME;`x`", "it's", "*", "~", "{\"a\":[1]}", "line\nbreak"];
+        let fix = Fix::command("", ["printf", "%s\\0"].iter().chain(&words));
+        let output = std::process::Command::new("sh").args(["-c", &fix.commands[0]]).output().unwrap();
+        assert_eq!(String::from_utf8(output.stdout).unwrap(), words.join("\0") + "\0");
+    }
+}
