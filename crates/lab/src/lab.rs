@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 pub(crate) use changes::{admit, refusals};
 use parking_lot::Mutex;
 use podwire_model::control::{Reply, Request};
+use podwire_model::facts::{Facts, Source};
 use podwire_model::report::Status;
 use podwire_model::settings::{ConntrackSettings, Settings};
 use podwire_source::simulate::{Allocation, DEFAULT_MTU, Layout, MAX_NODES, Simulation, qualify};
@@ -166,6 +167,14 @@ impl Lab {
 
     pub fn describe(&self) -> Description {
         Description::of(&self.state.lock().cluster)
+    }
+
+    /// What diagnosis knows of this lab.
+    pub fn facts(&self) -> Facts {
+        let mut facts = self.state.lock().cluster.facts();
+        facts.pods.iter_mut().for_each(|pod| (pod.invented, pod.invented_node) = (false, false));
+        facts.services.iter_mut().for_each(|service| service.invented = false);
+        Facts { source: Source::Lab(String::new()), settings: Some(self.settings.lock().clone()), ..facts }
     }
 
     pub fn dns_addresses(&self) -> Vec<IpAddr> {

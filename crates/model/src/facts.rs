@@ -15,11 +15,16 @@ use crate::policy::Policy;
 use crate::settings::Settings;
 use crate::{Name, ObjectName, Printable, Problem, Protocol};
 
+pub const BANDWIDTH_ANNOTATIONS: [&str; 2] =
+    ["kubernetes.io/ingress-bandwidth", "kubernetes.io/egress-bandwidth"];
+
 /// Every list of objects is sorted by name.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Facts {
     pub source: Source,
+    /// When an API server was asked, in seconds since 1970.
+    pub taken: Option<i64>,
     pub nodes: Vec<Node>,
     /// Also those that are only known because something is in them.
     pub namespaces: Vec<Namespace>,
@@ -82,7 +87,9 @@ impl Facts {
             .chain(self.services.iter().map(|service| Object::Service(service.core.clone().into())))
             .chain(self.slices.iter().map(|slice| Object::EndpointSlice(slice.core.clone())));
         let problems = self.problems.chunk_by(|a, b| a.object == b.object);
-        objects.map(Change::Put).chain(problems.map(|all| Change::Problems(all[0].object.clone(), all.to_vec())))
+        objects
+            .map(Change::Put)
+            .chain(problems.map(|all| Change::Problems(all[0].object.clone(), all.to_vec())))
     }
 
     /// Where the manifest of an object is. `kind` is a [`crate::Kind`] or a workload's.
@@ -103,6 +110,7 @@ pub struct Node {
     pub core: cluster::Node,
     pub conditions: Vec<Condition>,
     pub taints: Vec<Taint>,
+    pub unschedulable: bool,
     /// The kubelet's limit.
     pub max_pods: Option<u32>,
     pub kernel: Name,
@@ -135,6 +143,8 @@ pub struct Pod {
     pub core: cluster::Pod,
     /// Made from a workload's template, or given an address that no cluster gave it.
     pub invented: bool,
+    /// Neither a cluster nor its manifest chose its node.
+    pub invented_node: bool,
     pub phase: Phase,
     pub ready: bool,
     /// Those that do not hold, such as `PodScheduled` with the scheduler's message.
@@ -151,13 +161,18 @@ pub struct Pod {
     pub container_ports: Vec<ContainerPort>,
     pub images: Vec<Name>,
     pub dns: PodDns,
-    /// The annotations `kubernetes.io/ingress-bandwidth` and `kubernetes.io/egress-bandwidth`.
+    /// Those of [`BANDWIDTH_ANNOTATIONS`] that it has, with their values.
     pub bandwidth: Vec<(Name, Name)>,
 }
 
 impl Pod {
     pub fn is_finished(&self) -> bool {
         matches!(self.phase, Phase::Succeeded | Phase::Failed)
+    }
+
+    /// Anyone can put the label on a pod, but a pod outside the host's network is no agent of podwire's.
+    pub fn is_agent(&self) -> bool {
+        self.host_network && self.labels.get("app.kubernetes.io/name") == Some("podwire-agent")
     }
 }
 
@@ -188,6 +203,19 @@ pub struct Owner {
 impl Owner {
     pub fn new(kind: impl Into<Name>, name: impl Into<Name>) -> Owner {
         Owner { kind: kind.into(), name: name.into() }
+    }
+
+    /// The Deployment or CronJob that its name points to, for pods with these labels, or else itself.
+    pub fn above(&self, labels: &Labels) -> Owner {
+        // A CronJob names its Jobs after the minute, counted from 1970.
+        let is_minute = |text: &str| text.len() == 8 && text.bytes().all(|byte| byte.is_ascii_digit());
+        match (self.kind.as_str(), self.name.rsplit_once('-')) {
+            ("ReplicaSet", Some((stem, hash))) if labels.get("pod-template-hash") == Some(hash) => {
+                Owner::new("Deployment", stem)
+            }
+            ("Job", Some((stem, minute))) if is_minute(minute) => Owner::new("CronJob", stem),
+            _ => self.clone(),
+        }
     }
 }
 
@@ -228,11 +256,24 @@ pub enum DnsPolicy {
     None,
 }
 
+impl DnsPolicy {
+    pub fn named(name: &str) -> DnsPolicy {
+        match name {
+            "ClusterFirstWithHostNet" => DnsPolicy::ClusterFirstWithHostNet,
+            "Default" => DnsPolicy::Default,
+            "None" => DnsPolicy::None,
+            _ => DnsPolicy::ClusterFirst,
+        }
+    }
+}
+
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Workload {
     /// A pod as it would make one: with the workload's name, no node and no address.
     pub template: Pod,
+    /// How many pods it asks for. Absent for a DaemonSet.
+    pub replicas: Option<u32>,
     /// How many pods a DaemonSet's status says should run, and how many are ready.
     pub rollout: Option<(u32, u32)>,
 }
@@ -241,6 +282,8 @@ pub struct Workload {
 #[serde(default)]
 pub struct Service {
     pub core: cluster::Service,
+    /// Its addresses and node ports were not given by a cluster.
+    pub invented: bool,
     pub kind: ServiceKind,
     /// Empty where its endpoints are written by hand.
     pub selector: Labels,

@@ -17,6 +17,7 @@ pub mod name;
 pub mod names;
 pub mod policy;
 pub mod ports;
+pub mod probe;
 pub mod report;
 pub mod settings;
 pub mod tables;

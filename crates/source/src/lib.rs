@@ -5,6 +5,7 @@ pub mod manifests;
 pub mod settings;
 pub mod simulate;
 pub mod snapshot;
+pub mod survey;
 pub mod wire;
 
 use podwire_model::cluster::Change;

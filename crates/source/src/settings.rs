@@ -36,7 +36,7 @@ fn text_of(path: &Path) -> Result<String, String> {
     String::from_utf8(bytes).map_err(|_| "is not UTF-8 text; write the settings as YAML or JSON".into())
 }
 
-fn parse(text: &str) -> Result<Settings, String> {
+pub(crate) fn parse(text: &str) -> Result<Settings, String> {
     let options = serde_saphyr::options! { with_snippet: false };
     let settings: Option<Settings> =
         serde_saphyr::from_str_with_options(text, options).map_err(|error| error.to_string())?;

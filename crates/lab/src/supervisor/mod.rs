@@ -18,6 +18,7 @@ pub use enter::{Place, hold_processes};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use podwire_model::Name;
+use podwire_model::facts::Facts;
 use podwire_source::manifests::Input;
 use podwire_source::simulate::Applied;
 pub use protocol::Plan;
@@ -100,6 +101,10 @@ impl Supervised {
 
     pub fn describe(&self) -> Result<Description> {
         self.ask(&Request::Describe)
+    }
+
+    pub fn facts(&self) -> Result<Facts> {
+        self.ask(&Request::Facts)
     }
 
     pub fn log(&self, node: &str) -> Result<String> {

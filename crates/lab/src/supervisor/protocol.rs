@@ -61,6 +61,7 @@ pub enum Request {
     Apply(Vec<Input>),
     Delete { kind: String, name: String },
     Describe,
+    Facts,
     Log(String),
     Place(String),
     Sockets,

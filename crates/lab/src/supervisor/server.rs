@@ -96,6 +96,7 @@ impl Supervisor {
             Request::Apply(inputs) => json!(lab.apply_manifests(&protocol::parse(&inputs)?)?),
             Request::Delete { kind, name } => lab.delete(&kind, &name).map(|()| Value::Null)?,
             Request::Describe => json!(lab.describe()),
+            Request::Facts => json!(lab.facts()),
             Request::Log(name) => {
                 let unknown = || format!("the lab has no node {}; its first is node-0", Printable(&name));
                 json!(lab.agent_log(nodes.iter().position(|node| node.name == name).with_context(unknown)?))

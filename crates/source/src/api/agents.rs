@@ -1,7 +1,7 @@
 //! How the command line reaches agents: it finds their pods, and runs a command in them.
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::AttachParams;
+use kube::api::{AttachParams, AttachedProcess};
 use podwire_model::{Kind, Name, ObjectName};
 use prost::Message;
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -12,8 +12,9 @@ use super::list::{EVERYTHING, Freshness, List};
 use crate::wire::{Encoded, Meta};
 
 const AGENT_LABEL: &str = "app.kubernetes.io/name=podwire-agent";
-const AGENT_CONTAINER: &str = "agent";
+pub const AGENT_CONTAINER: &str = "agent";
 const MAX_OUTPUT_MIB: u64 = 512;
+const PIPE_BYTES: usize = 64 * 1024;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct AgentPod {
@@ -90,21 +91,7 @@ impl Api {
 
     /// Runs a command in the agent's container and collects what it prints. The caller sets the deadline.
     pub async fn exec(&self, pod: &AgentPod, command: &[&str]) -> Result<Output> {
-        let pods = kube::Api::<Pod>::namespaced(self.client.clone(), &pod.name.namespace);
-        let streams = AttachParams::default().container(&pod.container).max_stdout_buf_size(64 * 1024);
-        let started = pods.exec(&pod.name.name, command.iter().copied(), &streams).await;
-        let mut process = started.map_err(|error| match error {
-            kube::Error::Api(status) => {
-                // A WebSocket begins as a GET. Servers ask for `get`, and newer ones for `create` as well.
-                let verb = if status.message.contains("cannot get") { "get" } else { "create" };
-                Error::from_status(
-                    Rule { verb, group: "", resource: "pods/exec" },
-                    status.code,
-                    &status.message,
-                )
-            }
-            error => self.unreachable(root_cause(&error)),
-        })?;
+        let mut process = self.start(pod, command, false).await?;
         let status = process.take_status();
         let (stdout, stderr) = tokio::try_join!(collect(process.stdout()), collect(process.stderr()))?;
         let status = match status {
@@ -119,6 +106,43 @@ impl Api {
             stdout,
             stderr: if stderr.is_empty() { status.message.unwrap_or_default() } else { stderr },
         })
+    }
+
+    /// Starts a command there that goes on printing. Its input closes when this end goes away, and it must
+    /// then end by itself: a runtime does not stop it.
+    pub async fn spawn(&self, pod: &AgentPod, command: &[&str]) -> Result<(impl AsyncRead + use<>, Running)> {
+        let mut process = self.start(pod, command, true).await?;
+        let output = process.stdout().ok_or_else(|| Error::Exec("the command has no output".into()))?;
+        Ok((output, Running(process)))
+    }
+
+    async fn start(&self, pod: &AgentPod, command: &[&str], stdin: bool) -> Result<AttachedProcess> {
+        let pods = kube::Api::<Pod>::namespaced(self.client.clone(), &pod.name.namespace);
+        let streams = AttachParams::default().container(&pod.container).stdin(stdin);
+        let streams = streams.max_stdout_buf_size(PIPE_BYTES).max_stderr_buf_size(PIPE_BYTES);
+        let started = pods.exec(&pod.name.name, command.iter().copied(), &streams).await;
+        started.map_err(|error| match error {
+            kube::Error::Api(status) => {
+                // A WebSocket begins as a GET. Servers ask for `get`, and newer ones for `create` as well.
+                let verb = if status.message.contains("cannot get") { "get" } else { "create" };
+                Error::from_status(
+                    Rule { verb, group: "", resource: "pods/exec" },
+                    status.code,
+                    &status.message,
+                )
+            }
+            error => self.unreachable(root_cause(&error)),
+        })
+    }
+}
+
+/// Dropping it hangs up.
+pub struct Running(AttachedProcess);
+
+impl Running {
+    /// Its standard error, once its output has ended.
+    pub async fn last_words(&mut self) -> String {
+        String::from_utf8_lossy(&collect(self.0.stderr()).await.unwrap_or_default()).trim().to_owned()
     }
 }
 

@@ -42,6 +42,7 @@ pub enum Freshness {
 pub struct List<'a> {
     api: &'a Api,
     rule: Rule,
+    namespace: &'a str,
     selector: Selector<'a>,
     page: Page,
 }
@@ -105,6 +106,17 @@ impl<'a> List<'a> {
         selector: Selector<'a>,
         freshness: &Freshness,
     ) -> Result<List<'a>> {
+        List::within(api, rule, "", selector, freshness).await
+    }
+
+    /// In one namespace, unless that is empty.
+    pub async fn within(
+        api: &'a Api,
+        rule: Rule,
+        namespace: &'a str,
+        selector: Selector<'a>,
+        freshness: &Freshness,
+    ) -> Result<List<'a>> {
         // A server answers these first two from its cache, in one piece, only if they are put just so.
         let parameters: &[_] = match freshness {
             _ if rule.is_custom() => &[selector, ("limit", PAGE_SIZE)],
@@ -112,7 +124,7 @@ impl<'a> List<'a> {
             Freshness::NotOlderThan(version) => &[selector, ("resourceVersion", version)],
             Freshness::Latest => &[selector, ("limit", PAGE_SIZE)],
         };
-        Ok(List { api, rule, selector, page: Page::open(api, rule, parameters).await? })
+        Ok(List { api, rule, namespace, selector, page: Page::open(api, rule, namespace, parameters).await? })
     }
 
     pub fn version(&self) -> &str {
@@ -128,14 +140,14 @@ impl<'a> List<'a> {
                 return Ok(None);
             }
             let parameters = [self.selector, ("limit", PAGE_SIZE), ("continue", &self.page.meta.next_page)];
-            self.page = Page::open(self.api, self.rule, &parameters).await?;
+            self.page = Page::open(self.api, self.rule, self.namespace, &parameters).await?;
         }
     }
 }
 
 impl Page {
-    async fn open(api: &Api, rule: Rule, parameters: &[(&str, &str)]) -> Result<Page> {
-        let reader = api.open(rule, parameters, api.pace.answer).await?;
+    async fn open(api: &Api, rule: Rule, namespace: &str, parameters: &[(&str, &str)]) -> Result<Page> {
+        let reader = api.open_in(namespace, rule, parameters, api.pace.answer).await?;
         let page = if rule.is_custom() { Page::json(reader).await? } else { Page::protobuf(reader).await? };
         if page.meta.resource_version.is_empty() {
             return Err(Error::Malformed("the list has no version".into()));

@@ -14,13 +14,14 @@ mod reflector;
 mod request;
 mod seen;
 mod stream;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod watch;
 
 use std::sync::Arc;
 
-pub use self::agents::{AgentPod, Output};
+pub use self::agents::{AGENT_CONTAINER, AgentPod, Output, Running};
 pub use self::connect::Options;
 pub use self::error::{Error, Result};
 pub use self::watch::Scope;

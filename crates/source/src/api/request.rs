@@ -84,11 +84,24 @@ impl Api {
         parameters: &[(&str, &str)],
         patience: Duration,
     ) -> Result<Reader> {
+        self.open_in("", rule, parameters, patience).await
+    }
+
+    /// The same in one namespace, unless that is empty.
+    pub(super) async fn open_in(
+        &self,
+        namespace: &str,
+        rule: Rule,
+        parameters: &[(&str, &str)],
+        patience: Duration,
+    ) -> Result<Reader> {
         let given = parameters.iter().filter(|(_, value)| !value.is_empty());
         let query =
             given.map(|(key, value)| format!("{key}={}", escaped(value))).collect::<Vec<_>>().join("&");
         let root = if rule.group.is_empty() { "api" } else { "apis" };
-        let path = format!("/{root}/{}/{}?{query}", rule.api_version(), rule.resource);
+        let within =
+            if namespace.is_empty() { "".into() } else { format!("namespaces/{}/", escaped(namespace)) };
+        let path = format!("/{root}/{}/{within}{}?{query}", rule.api_version(), rule.resource);
         let (wanted, name) = if rule.is_custom() { (JSON, "JSON") } else { (PROTOBUF, "protobuf") };
         let response =
             self.send(rule, || Request::get(&path).header(ACCEPT, wanted).body(Body::empty())).await?;

@@ -31,6 +31,12 @@ impl Manifest {
         self.root().origin()
     }
 
+    pub(crate) fn default_namespace(&mut self, namespace: &str) {
+        if self.root().text("metadata.namespace") == Ok(None) {
+            self.body.set_within("metadata", "namespace", namespace);
+        }
+    }
+
     pub(crate) fn root(&self) -> Field<'_> {
         Field::root(&self.file, &self.body)
     }

@@ -48,6 +48,17 @@ impl Node {
         }
     }
 
+    /// Sets a field of the map `parent`, if there is such a map.
+    pub fn set_within(&mut self, parent: &str, key: &str, text: &str) {
+        if let Content::Map(fields) = &mut self.content
+            && let Some((_, parent)) = fields.iter_mut().find(|(name, _)| name == parent)
+            && let Content::Map(members) = &mut parent.content
+        {
+            members.retain(|(name, _)| name != key);
+            members.push((key.into(), Node { line: parent.line, content: Content::Scalar(text.into()) }));
+        }
+    }
+
     pub fn into_items(self) -> Vec<Node> {
         if let Content::List(items) = self.content { items } else { Vec::new() }
     }

@@ -4,6 +4,7 @@
 //! or calls [`Simulation::invent_addresses`].
 
 mod allocate;
+mod facts;
 mod hints;
 mod layout;
 mod node;
@@ -34,6 +35,9 @@ pub use values::Labels;
 pub use workload::MAX_PODS;
 
 use crate::manifests::{self, Errors, Input, Manifest, Origin};
+
+/// In place of a file name, for the objects that every cluster has.
+const BUILT_IN: &str = "built in";
 
 #[derive(Debug, Clone)]
 pub struct Simulation {
@@ -77,7 +81,7 @@ impl Simulation {
             allocations: BTreeMap::new(),
             pods: BTreeMap::new(),
         };
-        simulation.apply(&manifests::parse(&[Input::new("built in", built_in)])?)?;
+        simulation.apply(&manifests::parse(&[Input::new(BUILT_IN, built_in)])?)?;
         Ok(simulation)
     }
 

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use podwire_model::facts::DnsPolicy;
 use podwire_model::{Name, ObjectName, Protocol};
 use serde_json::{Value, json};
 
@@ -35,6 +36,7 @@ pub struct Template {
     pub ports: Vec<ContainerPort>,
     pub host_network: bool,
     pub dns: PodDns,
+    pub(super) images: Vec<Name>,
     pub(super) node_name: Option<Name>,
     pub(super) node_selector: Labels,
     pub(super) hostname: Option<Name>,
@@ -52,6 +54,7 @@ pub struct ContainerPort {
 /// `dnsPolicy` and `dnsConfig`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PodDns {
+    pub policy: DnsPolicy,
     pub base: DnsBase,
     pub servers: Vec<IpAddr>,
     pub searches: Vec<Name>,
@@ -73,6 +76,7 @@ impl Template {
         let spec = pod.get("spec")?;
         let host_network = spec.flag("hostNetwork")?.unwrap_or(false);
         let mut containers = spec.items("containers")?;
+        let images = containers.iter().filter_map(|it| it.text("image").ok()?).map(Name::from).collect();
         for container in spec.items("initContainers")? {
             if container.text("restartPolicy")?.as_deref() == Some("Always") {
                 containers.push(container);
@@ -97,6 +101,7 @@ impl Template {
             ports,
             host_network,
             dns: PodDns::read(&spec, host_network)?,
+            images,
             node_name: values::subdomain(&spec, "nodeName")?,
             node_selector: spec.labels("nodeSelector")?,
             hostname: values::label(&spec, "hostname")?,
@@ -108,14 +113,15 @@ impl Template {
 impl PodDns {
     fn read(spec: &Field, host_network: bool) -> Result<PodDns> {
         let policies = ["ClusterFirst", "ClusterFirstWithHostNet", "Default", "None"];
-        let base = match spec.one_of("dnsPolicy", &policies)? {
-            Some("None") => DnsBase::None,
-            Some("Default") => DnsBase::Node,
-            Some("ClusterFirst") | None if host_network => DnsBase::Node,
+        let policy = DnsPolicy::named(spec.one_of("dnsPolicy", &policies)?.unwrap_or_default());
+        let base = match policy {
+            DnsPolicy::None => DnsBase::None,
+            DnsPolicy::Default => DnsBase::Node,
+            DnsPolicy::ClusterFirst if host_network => DnsBase::Node,
             _ => DnsBase::Cluster,
         };
         let word = |text: &str| text.bytes().all(|byte| byte.is_ascii_graphic()).then(|| Name::from(text));
-        let mut dns = PodDns { base, servers: Vec::new(), searches: Vec::new(), options: Vec::new() };
+        let mut dns = PodDns { policy, base, servers: Vec::new(), searches: Vec::new(), options: Vec::new() };
         for server in spec.items("dnsConfig.nameservers")? {
             dns.servers.push(values::address(&server, "")?);
         }

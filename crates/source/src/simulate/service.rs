@@ -85,6 +85,9 @@ impl Service {
         let settled = json!({
             "spec": {
                 "type": kind,
+                "selector": spec.labels("selector")?,
+                "publishNotReadyAddresses": spec.flag("publishNotReadyAddresses")?,
+                "loadBalancerClass": spec.text("loadBalancerClass")?,
                 "externalName": spec.text("externalName")?.filter(|_| external_name),
                 "externalIPs": listed("externalIPs")?,
                 "loadBalancerSourceRanges": listed("loadBalancerSourceRanges")?,

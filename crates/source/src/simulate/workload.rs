@@ -16,7 +16,7 @@ pub const MAX_PODS: usize = 20_000;
 
 #[derive(Debug, Clone)]
 pub(super) struct Workload {
-    template: Arc<Template>,
+    pub template: Arc<Template>,
     shape: Shape,
 }
 
@@ -52,6 +52,14 @@ impl Workload {
             return Err(pod.expected("the template of its pods"));
         }
         Ok(Workload { template: Arc::new(Template::read(&pod)?), shape })
+    }
+
+    pub fn replicas(&self) -> Option<usize> {
+        match self.shape {
+            Shape::Single { .. } => Some(1),
+            Shape::Replicas(replicas) | Shape::Stateful { replicas, .. } => Some(replicas),
+            Shape::EveryNode => None,
+        }
     }
 
     pub fn is_single(&self) -> bool {

@@ -23,7 +23,7 @@ use serde_json::Value;
 use self::check::Check;
 pub use self::check::{MTU_RANGE, parse_address, parse_range};
 pub(crate) use self::field::Field;
-pub(crate) use self::meta::Meta;
+pub(crate) use self::meta::{Meta, Time};
 
 /// What one object means for the cluster: a `Put` and its `Problems` (also when there are none), or a
 /// `Remove`, with `Problems` if it was refused.

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use podwire_model::control::Request;
+use podwire_model::facts::{Facts, Phase};
 use podwire_model::{Name, Printable};
-use podwire_source::api::{AgentPod, Api, Options};
+use podwire_source::api::{AGENT_CONTAINER, AgentPod, Api, Options};
 
 use super::{Agents, Failure, Way, pick_status, socket, understand, within};
 use crate::cli::page::some_of;
@@ -40,8 +41,14 @@ pub struct Whereabouts {
 
 impl Whereabouts {
     pub async fn find(&self) -> Result<Agents> {
+        Ok(self.find_among_all().await?.0)
+    }
+
+    /// Those that are meant, and all that are in the same place.
+    pub async fn find_among_all(&self) -> Result<(Agents, Agents)> {
         let mut agents = self.find_all().await?;
         agents.nodes.sort_by(|a, b| a.0.cmp(&b.0));
+        let all = agents.clone();
         let names: Vec<Name> = agents.nodes.iter().map(|(name, _)| name.clone()).collect();
         ensure!(!names.is_empty(), "there are no nodes {}", Printable(&agents.place));
         if let Some(node) = &self.node {
@@ -49,7 +56,23 @@ impl Whereabouts {
             let complaint = format!("there is no node {node} {}, only {}", agents.place, some_of(&names));
             ensure!(!agents.nodes.is_empty(), "{}", Printable(&complaint));
         }
-        Ok(agents)
+        Ok((agents, all))
+    }
+
+    pub fn includes(&self, node: &Name) -> bool {
+        self.node.as_ref().is_none_or(|only| only == node)
+    }
+
+    /// All that are there now. Only a cluster's agents move.
+    pub async fn find_again(&self, before: &Agents) -> Result<Agents> {
+        match before
+            .nodes
+            .iter()
+            .find_map(|(_, way)| if let Way::Exec(api, _) = way { Some(api) } else { None })
+        {
+            Some(api) => self.in_cluster(Api::clone(api)).await,
+            None => Ok(before.clone()),
+        }
     }
 
     async fn find_all(&self) -> Result<Agents> {
@@ -115,6 +138,37 @@ impl Whereabouts {
         let listed =
             within(self.timeout(), async { Ok(tokio::try_join!(api.node_names(), api.agent_pods())?) });
         let (nodes, pods) = listed.await.with_context(|| format!("cannot look for agents {place}"))?;
+        Ok(Agents::in_pods(api, nodes, pods, self.timeout()))
+    }
+}
+
+impl Agents {
+    pub fn of_lab(name: &str, timeout: Duration) -> Result<Agents> {
+        let sockets = podwire_lab::agent_sockets(Some(name))?.into_iter();
+        let mut nodes: Vec<_> = sockets.map(|(node, path)| (node, Way::Socket(path))).collect();
+        nodes.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(Agents { place: format!("in the lab {name}"), nodes, timeout })
+    }
+
+    /// Nothing if the facts show no agent's pod.
+    pub fn of_cluster(api: Api, facts: &Facts, timeout: Duration) -> Option<Agents> {
+        let pods: Vec<AgentPod> = (facts.pods.iter().filter(|pod| pod.is_agent() && !pod.node.is_empty()))
+            .map(|pod| AgentPod {
+                name: pod.name.clone(),
+                node: pod.node.clone(),
+                container: AGENT_CONTAINER.into(),
+                running: pod.phase == Phase::Running,
+                leaving: pod.terminating,
+            })
+            .collect();
+        let nodes = match &facts.nodes[..] {
+            [] => pods.iter().map(|pod| pod.node.clone()).collect(),
+            nodes => nodes.iter().map(|node| node.name.clone()).collect(),
+        };
+        (!pods.is_empty()).then(|| Agents::in_pods(api, nodes, pods, timeout))
+    }
+
+    fn in_pods(api: Api, nodes: Vec<Name>, pods: Vec<AgentPod>, timeout: Duration) -> Agents {
         let way = |pod: Option<AgentPod>| match pod {
             Some(pod) if pod.running => Way::Exec(Box::new(api.clone()), pod),
             Some(AgentPod { name, .. }) => Way::None(Failure::Unreachable(format!(
@@ -123,7 +177,8 @@ impl Whereabouts {
             ))),
             None => Way::None(Failure::NoAgent),
         };
-        Ok(self.agents(place, pair(nodes, pods).into_iter().map(|(node, pod)| (node, way(pod))).collect()))
+        let nodes = pair(nodes, pods).into_iter().map(|(node, pod)| (node, way(pod))).collect();
+        Agents { place: format!("in the cluster at {}", api.location()), nodes, timeout }
     }
 }
 

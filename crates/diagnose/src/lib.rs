@@ -1,0 +1,8 @@
+//! Facts in, findings out. There is no I/O here, and every verdict comes from the compiled Tables.
+
+mod cluster;
+pub mod fix;
+pub mod near;
+
+pub use cluster::Cluster;
+pub use fix::Fix;

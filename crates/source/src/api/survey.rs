@@ -1,0 +1,144 @@
+//! Lists all that diagnosis reads, as far as the user may.
+
+use std::cell::RefCell;
+
+use futures_util::future::try_join_all;
+use podwire_model::facts::{Facts, Gap, Phase, Source};
+use podwire_model::{Kind, Name};
+
+use super::Api;
+use super::error::{Error, Result, Rule};
+use super::list::{Freshness, List};
+use super::request::rule;
+use crate::survey::{AGENT_CONFIG_MAP, COREDNS_CONFIG_MAP, Collector, SANDBOX_REASONS};
+use crate::wire::Encoded;
+
+const KINDS: [Kind; 8] = [
+    Kind::Pod,
+    Kind::EndpointSlice,
+    Kind::Service,
+    Kind::Node,
+    Kind::Namespace,
+    Kind::ServiceCIDR,
+    Kind::NetworkPolicy,
+    Kind::ClusterNetworkPolicy,
+];
+const DAEMON_SETS: Rule = Rule { verb: "list", group: "apps", resource: "daemonsets" };
+const EVENTS: Rule = Rule { verb: "list", group: "", resource: "events" };
+const CONFIG_MAPS: Rule = Rule { verb: "list", group: "", resource: "configmaps" };
+
+struct Survey<'a> {
+    api: &'a Api,
+    /// Where to look for a kind that may not be listed in all namespaces.
+    fallback: &'a [Name],
+    collector: RefCell<Collector>,
+}
+
+/// One kind, and what of it is wanted.
+struct Query<'a> {
+    kind: String,
+    rule: Rule,
+    namespaced: bool,
+    fields: String,
+    take: Box<dyn Fn(&mut Collector, Encoded<'_>) + 'a>,
+}
+
+impl<'a> Query<'a> {
+    fn new(kind: &str, rule: Rule, take: impl Fn(&mut Collector, Encoded<'_>) + 'a) -> Query<'a> {
+        Query { kind: kind.into(), rule, namespaced: true, fields: String::new(), take: Box::new(take) }
+    }
+}
+
+impl Api {
+    /// The namespace of the kubeconfig's context, or else `default`.
+    pub fn default_namespace(&self) -> Name {
+        self.client.default_namespace().into()
+    }
+
+    /// A kind that the user may not list everywhere is read in `namespaces`, and noted as a gap.
+    pub async fn survey(&self, namespaces: &[Name]) -> Result<Facts> {
+        let taken = Some(jiff::Timestamp::now().as_second());
+        let survey = Survey { api: self, fallback: namespaces, collector: RefCell::default() };
+        let compiled = KINDS.map(|kind| Query {
+            namespaced: matches!(kind, Kind::Pod | Kind::Service | Kind::EndpointSlice | Kind::NetworkPolicy),
+            ..Query::new(&kind.to_string(), rule("list", kind), move |all, object| all.add(kind, object))
+        });
+        let daemons =
+            Query::new("DaemonSet", DAEMON_SETS, |all, object| all.add_workload("DaemonSet", object));
+        try_join_all(compiled.into_iter().chain([daemons]).map(|query| survey.everywhere(query))).await?;
+        tokio::try_join!(survey.sandbox_events(), survey.config_maps())?;
+        let mut facts = survey.collector.into_inner().finish();
+        facts.gaps.sort_by(|a, b| a.kind.cmp(&b.kind));
+        facts.gaps.dedup_by(|a, b| a.kind == b.kind);
+        Ok(Facts { source: Source::Cluster(self.location()), taken, ..facts })
+    }
+}
+
+impl Survey<'_> {
+    /// The server has no cache of Events, so it is asked only when a pod may have one.
+    async fn sandbox_events(&self) -> Result<()> {
+        let waits = |collector: &Collector| {
+            collector.facts.pods.iter().any(|pod| pod.phase == Phase::Pending && !pod.node.is_empty())
+        };
+        if waits(&self.collector.borrow()) {
+            let query = |reason| Query {
+                fields: format!("reason={reason}"),
+                ..Query::new("Event", EVENTS, Collector::add_event)
+            };
+            try_join_all(SANDBOX_REASONS.map(|reason| self.everywhere(query(reason)))).await?;
+        }
+        Ok(())
+    }
+
+    /// Anyone can give a ConfigMap our name, so only the one beside the agents counts.
+    async fn config_maps(&self) -> Result<()> {
+        let agents = (self.collector.borrow().facts.workloads.iter().map(|workload| &workload.template))
+            .find(|pod| pod.is_agent())
+            .map(|pod| pod.name.namespace.clone());
+        let wanted = agents.iter().map(|namespace| (namespace.as_str(), AGENT_CONFIG_MAP));
+        let read = async |(namespace, name): (&str, &str)| {
+            let fields = format!("metadata.name={name}");
+            let query = Query { fields, ..Query::new("ConfigMap", CONFIG_MAPS, Collector::add_config_map) };
+            let refusal = self.list(&query, namespace).await?;
+            refusal.into_iter().for_each(|refusal| self.note_gap(&query, Vec::new(), refusal));
+            Ok(())
+        };
+        try_join_all(wanted.chain([COREDNS_CONFIG_MAP]).map(read)).await.map(drop)
+    }
+
+    async fn everywhere(&self, query: Query<'_>) -> Result<()> {
+        let Some(refusal) = self.list(&query, "").await? else { return Ok(()) };
+        let mut known_in = Vec::new();
+        for namespace in self.fallback.iter().filter(|_| query.namespaced) {
+            if self.list(&query, namespace).await?.is_none() {
+                known_in.push(namespace.clone());
+            }
+        }
+        self.note_gap(&query, known_in, refusal);
+        Ok(())
+    }
+
+    fn note_gap(&self, query: &Query, known_in: Vec<Name>, refusal: Error) {
+        let gap = Gap { kind: query.kind.as_str().into(), known_in, cause: refusal.to_string() };
+        self.collector.borrow_mut().facts.gaps.push(gap);
+    }
+
+    /// Gives the server's refusal, if the user lacks the right.
+    async fn list(&self, query: &Query<'_>, namespace: &str) -> Result<Option<Error>> {
+        // The largest kinds come from the server's cache, in one piece.
+        let large = matches!(query.rule.resource, "pods" | "services" | "endpointslices");
+        let freshness = if large { Freshness::Any } else { Freshness::Latest };
+        let selector = ("fieldSelector", query.fields.as_str());
+        let mut list = match List::within(self.api, query.rule, namespace, selector, &freshness).await {
+            Ok(list) => list,
+            Err(refusal @ Error::Forbidden(_)) => return Ok(Some(refusal)),
+            // An older server has no ServiceCIDRs, and ClusterNetworkPolicy needs its CRD.
+            Err(error) if error.code() == Some(404) && !query.rule.group.is_empty() => return Ok(None),
+            Err(error) => return Err(error),
+        };
+        while let Some(item) = list.next().await? {
+            (query.take)(&mut self.collector.borrow_mut(), item.encoded());
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,183 @@
+//! A cluster as `kubectl get -o yaml` showed it, along with any manifests that are yet to be applied to it.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::net::IpAddr;
+
+use podwire_model::addr::offset;
+use podwire_model::cluster::{Endpoint, EndpointPort, EndpointSlice};
+use podwire_model::facts::{Facts, Gap, Pod, Service, Slice, Source};
+use podwire_model::{Family, Kind, Name, ObjectName};
+
+use super::{Collector, files};
+use crate::manifests::{Errors, Manifest};
+use crate::wire::Encoded;
+
+const WORKLOADS: [&str; 7] =
+    ["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController", "Job", "CronJob"];
+
+/// Whether it tells of machines or pods that really ran.
+pub fn shows_a_cluster(manifest: &Manifest) -> bool {
+    match manifest.kind.as_str() {
+        "Pod" => was_served(manifest) || manifest.root().has("status.phase"),
+        "Node" => was_served(manifest),
+        _ => false,
+    }
+}
+
+fn was_served(manifest: &Manifest) -> bool {
+    manifest.root().has("metadata.uid") || manifest.root().has("metadata.resourceVersion")
+}
+
+/// Its kind, if it needs nothing that Kubernetes would add. Policies are always left to the simulation,
+/// which knows the line of each field.
+fn complete(manifest: &Manifest) -> Option<Kind> {
+    let root = manifest.root();
+    match (manifest.kind.as_str(), manifest.group.as_deref().unwrap_or_default()) {
+        ("Pod", "") if shows_a_cluster(manifest) => Some(Kind::Pod),
+        ("Node", "") => Some(Kind::Node),
+        ("Service", "") if root.has("spec.clusterIP") || root.has("spec.clusterIPs") => Some(Kind::Service),
+        ("EndpointSlice", _) => Some(Kind::EndpointSlice),
+        ("ServiceCIDR", _) => Some(Kind::ServiceCIDR),
+        _ => None,
+    }
+}
+
+pub fn read(mut collector: Collector, manifests: Vec<Manifest>) -> Result<Facts, Errors> {
+    let has_pods = manifests.iter().any(|manifest| complete(manifest) == Some(Kind::Pod));
+    let gaps = gaps(&manifests);
+    let mut to_apply = Vec::new();
+    for manifest in manifests {
+        let (root, kind) = (manifest.root(), complete(&manifest));
+        let is_workload = WORKLOADS.contains(&&*manifest.kind)
+            && manifest.group.as_ref().is_none_or(|group| !group.contains('.'));
+        match kind {
+            Some(kind) => collector.add(kind, Encoded::Json(&root.json())),
+            None if is_workload && has_pods && was_served(&manifest) => {
+                collector.add_workload(&manifest.kind, Encoded::Json(&root.json()));
+            }
+            None => {
+                to_apply.push(manifest);
+                continue;
+            }
+        }
+        let text = |path| root.text(path).ok().flatten();
+        let namespace = match kind {
+            Some(Kind::Node | Kind::ServiceCIDR) => String::new(),
+            _ => text("metadata.namespace").unwrap_or("default".into()),
+        };
+        let name = ObjectName::new(namespace, text("metadata.name").unwrap_or_default());
+        collector.facts.origins.insert(format!("{} {name}", manifest.kind), manifest.origin().to_string());
+    }
+    let applied = files::simulate(&to_apply, &mut collector.facts.warnings)?.facts();
+    add_applied(&mut collector.facts, applied);
+    let mut facts = collector.finish();
+    add_missing_slices(&mut facts);
+    Ok(Facts { source: Source::Dump, gaps, ..facts })
+}
+
+/// Every cluster has some of each of these.
+fn gaps(manifests: &[Manifest]) -> Vec<Gap> {
+    let missing = |kind: &&str| !manifests.iter().any(|manifest| manifest.kind == *kind);
+    let gap = |kind: &str| Gap {
+        kind: kind.into(),
+        known_in: Vec::new(),
+        cause: format!(
+            "the files have no {kind}; add the output of `kubectl get {}s -A -o yaml`",
+            kind.to_ascii_lowercase()
+        ),
+    };
+    ["Node", "Namespace", "Pod", "Service", "EndpointSlice"].into_iter().filter(missing).map(gap).collect()
+}
+
+/// Takes from a simulation what the files asked for, and moves its pods to the dump's nodes.
+fn add_applied(facts: &mut Facts, mut applied: Facts) {
+    let written = |kind: Kind, name: &ObjectName| applied.origin(kind, name).is_some();
+    let services: Vec<Service> =
+        applied.services.iter().filter(|service| written(Kind::Service, &service.name)).cloned().collect();
+    facts.services.extend(services);
+    facts.slices.extend(applied.slices.into_iter().filter(|slice| !slice.from_selector));
+    facts.namespaces.append(&mut applied.namespaces);
+    facts.workloads.append(&mut applied.workloads);
+    facts.policies.append(&mut applied.policies);
+    facts.problems.append(&mut applied.problems);
+    facts.origins.append(&mut applied.origins);
+
+    let running: HashSet<_> = facts.pods.iter().map(|pod| (&pod.name.namespace, &pod.workload)).collect();
+    applied.pods.retain(|pod| !running.contains(&(&pod.name.namespace, &pod.workload)));
+    let mut taken: HashSet<IpAddr> = facts.pods.iter().flat_map(|pod| pod.addresses.clone()).collect();
+    let mut nodes = facts.nodes.iter().cycle();
+    for Pod { core: pod, .. } in &mut applied.pods {
+        if let Some(node) = facts.nodes.iter().find(|node| node.name == pod.node).or_else(|| nodes.next()) {
+            pod.node = node.name.clone();
+            if pod.host_network {
+                pod.addresses = node.addresses.clone();
+            } else if !node.pod_ranges.is_empty() {
+                pod.addresses = node.pod_ranges.iter().map(|range| offset(range.network(), 2)).collect();
+            }
+        }
+        for address in pod.addresses.iter_mut().filter(|_| !pod.host_network) {
+            while !taken.insert(*address) {
+                *address = offset(*address, 1);
+            }
+        }
+    }
+    facts.pods.append(&mut applied.pods);
+}
+
+/// `kubectl get all` has no slices. In a dump that has some, a Service without any is a finding.
+fn add_missing_slices(facts: &mut Facts) {
+    let has_slices = facts.slices.iter().any(|slice| slice.from_selector);
+    let served: HashSet<_> =
+        facts.slices.iter().map(|slice| (&slice.name.namespace, &slice.service)).collect();
+    let mut by_label: HashMap<[&Name; 3], Vec<&Pod>> = HashMap::new();
+    for pod in &facts.pods {
+        for (key, value) in pod.labels.iter() {
+            by_label.entry([&pod.name.namespace, key, value]).or_default().push(pod);
+        }
+    }
+    let mut slices = Vec::new();
+    for service in &facts.services {
+        let ObjectName { namespace, name } = &service.name;
+        let candidates =
+            service.selector.iter().filter_map(|(key, value)| by_label.get(&[namespace, key, value]));
+        let candidates = candidates.min_by_key(|pods| pods.len()).into_iter().flatten().copied();
+        let is_served = served.contains(&(namespace, name));
+        let unlisted = |pod: &&Pod| pod.invented || !(is_served || (has_slices && !service.invented));
+        slices.extend(slices_of(service, candidates.filter(|pod| service.selects(pod)).filter(unlisted)));
+    }
+    facts.slices.append(&mut slices);
+    facts.slices.sort_by(|a, b| a.name.cmp(&b.name));
+}
+
+fn slices_of<'a>(service: &Service, pods: impl Iterator<Item = &'a Pod>) -> Vec<Slice> {
+    let mut shapes: BTreeMap<(Family, Vec<Option<u16>>), Slice> = BTreeMap::new();
+    for pod in pods {
+        let numbers = service.ports.iter().zip(&service.targets);
+        let numbers: Vec<_> = numbers.map(|(port, target)| target.resolve(port.protocol, pod)).collect();
+        for &address in &pod.addresses {
+            let slice = shapes.entry((Family::of(address), numbers.clone())).or_default();
+            slice.pods.push(Some(pod.name.clone()));
+            slice.core.endpoints.push(Endpoint {
+                ready: service.publishes_unready || (pod.ready && !pod.terminating),
+                serving: pod.ready,
+                terminating: pod.terminating,
+                node: Some(pod.node.clone()).filter(|node| !node.is_empty()),
+                ..Endpoint::ready(address)
+            });
+        }
+    }
+    let ObjectName { namespace, name } = &service.name;
+    let finish = |(index, ((_, numbers), slice)): (usize, ((Family, Vec<Option<u16>>), Slice))| {
+        let ports = service.ports.iter().zip(numbers).filter_map(|(port, number)| {
+            Some(EndpointPort { name: port.name.clone(), protocol: port.protocol, port: number? })
+        });
+        let core = EndpointSlice {
+            name: ObjectName::new(namespace.clone(), format!("{name}-invented-{index}")),
+            service: name.clone(),
+            ports: ports.collect(),
+            ..slice.core
+        };
+        Slice { core, pods: slice.pods, from_selector: true, invented: true }
+    };
+    shapes.into_iter().enumerate().map(finish).collect()
+}

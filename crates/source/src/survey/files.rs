@@ -1,0 +1,124 @@
+//! Facts from files, and the cluster that is made up for plain manifests.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use ipnet::IpNet;
+use podwire_model::Family;
+use podwire_model::facts::{Facts, Source};
+use serde_json::{Value, json};
+
+use super::{Collector, dump};
+use crate::manifests::{self, Errors, Input, Manifest, Origin};
+use crate::simulate::{Layout, MAX_NODES, Simulation};
+use crate::wire::{Encoded, parse_address};
+
+const FEWEST_MACHINES: usize = 2;
+const PODS_PER_MACHINE: usize = 200;
+
+/// Files, folders with all that is below them, and `-` for standard input.
+pub fn from_files(paths: &[impl AsRef<Path>]) -> Result<Facts, Errors> {
+    from_inputs(&manifests::load(paths)?)
+}
+
+/// What a cluster ran is taken as it is. Other manifests get what Kubernetes would give them.
+pub fn from_inputs(inputs: &[Input]) -> Result<Facts, Errors> {
+    from_inputs_in(inputs, None)
+}
+
+/// The same, with a namespace for the manifests that have none.
+pub fn from_inputs_in(inputs: &[Input], namespace: Option<&str>) -> Result<Facts, Errors> {
+    let mut manifests = manifests::parse(inputs)?;
+    if let Some(namespace) = namespace {
+        manifests.iter_mut().for_each(|manifest| manifest.default_namespace(namespace));
+    }
+    if let Some(first) = inputs.first().filter(|_| manifests.is_empty()) {
+        let origin = Origin { file: first.name.as_str().into(), line: None };
+        return Err(Errors(vec![origin.error("there is no manifest in it")]));
+    }
+    let mut collector = Collector::default();
+    for manifest in &manifests {
+        match manifest.kind.as_str() {
+            "ConfigMap" => collector.add_config_map(Encoded::Json(&manifest.root().json())),
+            "Event" => collector.add_event(Encoded::Json(&manifest.root().json())),
+            _ => collector.facts.warnings.extend(foreign_policy(manifest)),
+        }
+    }
+    if manifests.iter().any(dump::shows_a_cluster) {
+        return dump::read(collector, manifests);
+    }
+    simulate(&manifests, &mut collector.facts.warnings)?.collect(&mut collector);
+    Ok(Facts { source: Source::Manifests, ..collector.finish() })
+}
+
+/// To pass over another plugin's policy would make the cluster look more open, or more closed, than it is.
+fn foreign_policy(manifest: &Manifest) -> Option<String> {
+    let ours = match (manifest.kind.as_str(), manifest.group.as_deref()) {
+        ("NetworkPolicy", group) => group.is_none_or(|it| it == "networking.k8s.io" || !it.contains('.')),
+        ("ClusterNetworkPolicy", group) => {
+            group.is_none_or(|it| it == "policy.networking.k8s.io" || !it.contains('.'))
+        }
+        (kind, _) => !kind.ends_with("NetworkPolicy"),
+    };
+    let (kind, group) = (&manifest.kind, manifest.group.as_deref().unwrap_or_default());
+    let cause = format!(
+        "this {kind} of the API group \"{group}\" is left out; podwire knows the NetworkPolicy of \
+         networking.k8s.io and the ClusterNetworkPolicy of policy.networking.k8s.io"
+    );
+    (!ours).then(|| manifest.origin().error(cause).to_string())
+}
+
+/// The smallest cluster that the manifests fit: IPv4 unless a Service needs more.
+pub(super) fn simulate(manifests: &[Manifest], warnings: &mut Vec<String>) -> Result<Simulation, Errors> {
+    let needs_ipv6 = |manifest: &Manifest| {
+        let spec = manifest.root().get("spec").map_or(Value::Null, |spec| spec.json());
+        spec["ipFamilyPolicy"] == "RequireDualStack"
+            || spec["ipFamilies"].as_array().is_some_and(|families| families.contains(&json!("IPv6")))
+            || cluster_ips(manifest).any(|address| address.is_ipv6())
+    };
+    let dual = manifests.iter().filter(|manifest| manifest.kind == "Service").any(needs_ipv6);
+    let families = if dual { &Family::BOTH[..] } else { &[Family::V4] };
+    let attempt = |machines| {
+        let layout = Layout::new(machines, families);
+        let mut simulation = Simulation::new(layout.clone())?;
+        simulation.apply(&presupposed(manifests, &layout)?)?;
+        let applied = simulation.apply(manifests)?;
+        Ok((simulation, applied))
+    };
+    let (mut simulation, mut applied) = attempt(FEWEST_MACHINES)?;
+    let machines = simulation.pods().len().div_ceil(PODS_PER_MACHINE).min(MAX_NODES / 2);
+    if machines > FEWEST_MACHINES {
+        (simulation, applied) = attempt(machines)?;
+    }
+    simulation.invent_addresses();
+    warnings.append(&mut applied.warnings);
+    Ok(simulation)
+}
+
+/// The nodes and Service ranges of the cluster that the manifests were written for.
+fn presupposed(manifests: &[Manifest], layout: &Layout) -> Result<Vec<Manifest>, Errors> {
+    const NODE_NAMES: [&str; 3] =
+        ["spec.nodeName", "spec.template.spec.nodeName", "spec.jobTemplate.spec.template.spec.nodeName"];
+    let nodes: BTreeSet<String> = (manifests.iter())
+        .flat_map(|manifest| NODE_NAMES.map(|path| manifest.root().text(path).ok().flatten()))
+        .flatten()
+        .filter(|node| layout.machine(node).is_none())
+        .collect();
+    let ranges: BTreeSet<IpNet> = (manifests.iter().flat_map(cluster_ips))
+        .filter(|address| !layout.service_ranges().iter().any(|range| range.contains(address)))
+        .map(|address| IpNet::new_assert(address, if address.is_ipv4() { 24 } else { 112 }).trunc())
+        .collect();
+    let nodes = nodes.iter().map(|name| json!({"kind": "Node", "metadata": {"name": name}}));
+    let ranges = ranges.iter().enumerate().map(|(index, range)| {
+        let name = format!("presupposed-{index}");
+        json!({"kind": "ServiceCIDR", "metadata": {"name": name}, "spec": {"cidrs": [range]}})
+    });
+    let text = nodes.chain(ranges).collect::<Value>().to_string();
+    manifests::parse(&[Input::new("a pod's nodeName", text)])
+}
+
+fn cluster_ips(manifest: &Manifest) -> impl Iterator<Item = std::net::IpAddr> + use<> {
+    let root = manifest.root();
+    let written = root.texts("spec.clusterIPs").unwrap_or_default().into_iter();
+    written.chain(root.text("spec.clusterIP").ok().flatten()).filter_map(|text| parse_address(&text))
+}

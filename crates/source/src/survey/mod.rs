@@ -1,0 +1,117 @@
+//! Gathers the [`Facts`] that diagnosis reads, from an API server, a dump or manifests.
+//!
+//! Each object is read twice: by [`wire`], exactly as an agent reads it, and here for all else.
+
+mod dump;
+mod files;
+mod node;
+mod others;
+mod pod;
+mod service;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use podwire_model::cluster::{Namespace, Object};
+use podwire_model::facts::{Facts, Owner, Phase, Remark};
+use podwire_model::labels::NAMESPACE_NAME;
+use podwire_model::{Kind, Name, ObjectName};
+use serde::de::DeserializeOwned;
+
+pub use self::files::{from_files, from_inputs, from_inputs_in};
+pub(crate) use self::others::{AGENT_CONFIG_MAP, COREDNS_CONFIG_MAP, SANDBOX_REASONS};
+use crate::wire::{self, Encoded, Reading};
+
+/// Takes objects in any order. Of two with one name, the later counts.
+#[derive(Default)]
+pub(crate) struct Collector {
+    pub facts: Facts,
+    /// The latest of each pod, with its time and the uid of the pod that it was about.
+    sandbox_failures: HashMap<ObjectName, (i64, String, Remark)>,
+    /// What controls each workload that is itself controlled.
+    controllers: HashMap<(Name, Owner), Owner>,
+}
+
+impl Collector {
+    pub fn add(&mut self, kind: Kind, encoded: Encoded<'_>) {
+        let Reading { reference, meta, object, problems } = wire::read(kind, encoded);
+        let facts = &mut self.facts;
+        match object {
+            Some(Object::Node(core)) => facts.nodes.push(details::<node::Node>(encoded).extend(core)),
+            Some(Object::Namespace(namespace)) => facts.namespaces.push(namespace),
+            Some(Object::ServiceCidr(cidr)) => facts.service_cidrs.push(cidr),
+            Some(Object::Policy(policy)) => facts.policies.push(*policy),
+            Some(Object::Service(core)) => {
+                facts.services.push(details::<service::Service>(encoded).extend(*core));
+            }
+            Some(Object::EndpointSlice(core)) => {
+                facts.slices.push(details::<service::Slice>(encoded).extend(core, &meta));
+            }
+            Some(Object::Pod(core)) => {
+                let pod = details::<pod::Pod>(encoded);
+                facts.address_flags.extend(pod.address_flags(&core.name, &meta));
+                facts.pods.push(pod.extend(*core, &meta));
+            }
+            None if kind == Kind::Pod && problems.is_empty() => {
+                facts.pods.push(details::<pod::Pod>(encoded).without_network(reference.name, &meta));
+            }
+            None => {}
+        }
+        facts.problems.extend(problems);
+    }
+
+    pub fn finish(mut self) -> Facts {
+        let mut facts = std::mem::take(&mut self.facts);
+        let templates = facts.workloads.iter_mut().map(|workload| &mut workload.template);
+        for pod in facts.pods.iter_mut().chain(templates) {
+            let failure = self.sandbox_failures.remove(&pod.name).filter(|(_, uid, _)| {
+                pod.phase == Phase::Pending && (uid.is_empty() || pod.uid.is_empty() || *uid == pod.uid)
+            });
+            pod.sandbox_failure = failure.map(|(.., remark)| remark).or(pod.sandbox_failure.take());
+            if let Some(above) = self.controllers.get(&(pod.name.namespace.clone(), pod.owner.clone())) {
+                pod.workload = above.clone();
+            }
+        }
+        let named = (facts.pods.iter().map(|pod| &pod.name))
+            .chain(facts.workloads.iter().map(|workload| &workload.template.name))
+            .chain(facts.services.iter().map(|service| &service.name))
+            .chain(facts.policies.iter().map(|policy| &policy.name));
+        let implied: BTreeSet<&Name> =
+            named.map(|name| &name.namespace).filter(|it| !it.is_empty()).collect();
+        let implied = implied.into_iter().map(|name| Namespace {
+            name: name.clone(),
+            labels: [(NAMESPACE_NAME, name.as_str())].into_iter().collect(),
+        });
+        facts.namespaces = implied.chain(std::mem::take(&mut facts.namespaces)).collect();
+
+        settle(&mut facts.nodes, |node| node.name.clone());
+        settle(&mut facts.namespaces, |namespace| namespace.name.clone());
+        settle(&mut facts.pods, |pod| pod.name.clone());
+        settle(&mut facts.workloads, |it| (it.template.name.clone(), it.template.owner.kind.clone()));
+        settle(&mut facts.services, |service| service.name.clone());
+        settle(&mut facts.slices, |slice| slice.name.clone());
+        settle(&mut facts.service_cidrs, |cidr| cidr.name.clone());
+        settle(&mut facts.policies, |policy| policy.name.clone());
+        facts.problems.sort();
+        facts.problems.dedup();
+        facts
+    }
+}
+
+/// Sorts, and keeps the last object of each key.
+fn settle<T, K: Ord>(objects: &mut Vec<T>, key: impl Fn(&T) -> K) {
+    objects.reverse();
+    objects.sort_by_cached_key(&key);
+    objects.dedup_by_key(|object| key(object));
+}
+
+/// An object whose details cannot be read still counts for what an agent makes of it.
+fn details<T: prost::Message + DeserializeOwned + Default>(encoded: Encoded<'_>) -> T {
+    match encoded {
+        Encoded::Protobuf(bytes) => T::decode(bytes).ok(),
+        Encoded::Json(value) => T::deserialize(value).ok(),
+        Encoded::CutShort(_) => None,
+    }
+    .unwrap_or_default()
+}
+
+type Texts = BTreeMap<String, String>;
