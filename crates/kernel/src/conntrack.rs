@@ -1,5 +1,6 @@
-//! Reads and deletes entries of the kernel's connection table.
+//! Reads, changes and deletes entries of the kernel's connection table.
 
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 
 use netlink_bindings::conntrack::{ConntrackAttrs, IterableTupleAttrs, PushConntrackAttrs};
@@ -9,8 +10,10 @@ use podwire_model::{Family, Protocol};
 
 use crate::netlink::Socket;
 use crate::nft::header;
+use crate::rules::{EPOCH_MASK, epoch_of};
 use crate::{Context, Result};
 
+const CHANGE: u16 = (libc::NFNL_SUBSYS_CTNETLINK as u16) << 8;
 const GET: u16 = (libc::NFNL_SUBSYS_CTNETLINK as u16) << 8 | 1;
 const DELETE: u16 = (libc::NFNL_SUBSYS_CTNETLINK as u16) << 8 | 2;
 const CTA_TUPLE_ORIG: u16 = 1;
@@ -37,6 +40,33 @@ impl Conntrack {
         let socket =
             Socket::open(netlink_sys::protocols::NETLINK_NETFILTER).trying_to("open a conntrack socket")?;
         Ok(Conntrack { socket })
+    }
+
+    /// Shows `visit` every entry, and some perhaps twice. With a full table, this takes a while.
+    pub fn walk(&mut self, family: Family, mut visit: impl FnMut(Flow)) -> Result<()> {
+        let each = |(): &mut (), reply: &[u8]| flow(&reply[4..], None).into_iter().for_each(&mut visit);
+        self.socket.dump(GET, |out| out.extend(header(family)), each).trying_to("list conntrack entries")
+    }
+
+    /// The entry whose packets, in either direction, come in with this source and destination.
+    pub fn find(&mut self, protocol: Protocol, from: SocketAddr, to: SocketAddr) -> Result<Option<Flow>> {
+        let ask = |out: &mut Vec<u8>| {
+            out.extend(header(Family::of(from.ip())));
+            let ip = PushConntrackAttrs::new(out).nested_tuple_orig().nested_tuple_ip();
+            let ip = match (from.ip(), to.ip()) {
+                (IpAddr::V4(from), IpAddr::V4(to)) => ip.push_ip_v4_src(from).push_ip_v4_dst(to),
+                (IpAddr::V6(from), IpAddr::V6(to)) => ip.push_ip_v6_src(from).push_ip_v6_dst(to),
+                _ => ip,
+            };
+            let ports = ip.end_nested().nested_tuple_proto().push_proto_num(protocol.number());
+            ports.push_proto_src_port(from.port()).push_proto_dst_port(to.port());
+        };
+        let mut found = None;
+        let outcome = self.socket.request(GET, 0, ask, |_, reply| found = flow(&reply[4..], None));
+        match outcome.trying_to("look a conntrack entry up") {
+            Err(error) if !error.is(libc::ENOENT) => Err(error),
+            _ => Ok(found),
+        }
     }
 
     /// Deletes the entries, of one protocol or of all, that `stale` picks, and says how many.
@@ -66,14 +96,40 @@ impl Conntrack {
             }
         };
         let doomed = self.socket.dump(GET, ask, collect).trying_to("list conntrack entries")?;
-        for entry in &doomed {
+        self.send_to_each(DELETE, family, &doomed).trying_to("delete a conntrack entry")?;
+        Ok(doomed.len())
+    }
+
+    /// Takes the stamps of these epochs off all connections.
+    pub fn clear_stamps(&mut self, epochs: &[u8]) -> Result<()> {
+        let collect = |found: &mut Vec<Vec<u8>>, reply: &[u8]| {
+            let mark = ConntrackAttrs::new(&reply[4..]).get_mark().unwrap_or_default();
+            if epochs.contains(&epoch_of(mark))
+                && let Some(entry) = identity(&reply[4..])
+            {
+                found.push(
+                    PushConntrackAttrs::new(entry).push_mark(0).push_mark_mask(EPOCH_MASK).end_nested(),
+                );
+            }
+        };
+        for family in Family::BOTH {
+            let stamped = self.socket.dump(GET, |out| out.extend(header(family)), collect);
+            let stamped = stamped.trying_to("list conntrack entries")?;
+            self.send_to_each(CHANGE, family, &stamped).trying_to("change the mark of a conntrack entry")?;
+        }
+        Ok(())
+    }
+
+    /// An entry may have expired meanwhile.
+    fn send_to_each(&mut self, message: u16, family: Family, entries: &[Vec<u8>]) -> io::Result<()> {
+        for entry in entries {
             let name = |out: &mut Vec<u8>| out.extend(header(family).iter().chain(entry));
-            match self.socket.request(DELETE, 0, name, |_, _| {}).trying_to("delete a conntrack entry") {
-                Err(error) if !error.is(libc::ENOENT) => return Err(error),
+            match self.socket.request(message, 0, name, |_, _| {}) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
                 _ => {}
             }
         }
-        Ok(doomed.len())
+        Ok(())
     }
 }
 

@@ -12,19 +12,28 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 
+use crate::flows::Flows;
+use crate::probe::Prober;
 use crate::{Event, Options, inspect};
 
-pub(crate) fn serve(options: Arc<Options>, events: mpsc::Sender<Event>) -> Result<()> {
+pub(crate) fn serve(options: Arc<Options>, flows: Arc<Flows>, events: mpsc::Sender<Event>) -> Result<()> {
     let path = options.run_dir.join(SOCKET_FILE);
     // The last agent's; the lock says that it is gone.
     let _ = fs::remove_file(&path);
     let listener = UnixListener::bind(&path)
         .and_then(|listener| fs::set_permissions(&path, Permissions::from_mode(0o600)).map(|()| listener))
         .with_context(|| format!("cannot listen on {}", path.display()))?;
+    let prober = Prober::new(&options);
     tokio::spawn(async move {
         loop {
             match listener.accept().await {
-                Ok((stream, _)) => drop(tokio::spawn(converse(stream, options.clone(), events.clone()))),
+                Ok((stream, _)) => drop(tokio::spawn(converse(
+                    stream,
+                    options.clone(),
+                    prober.clone(),
+                    flows.clone(),
+                    events.clone(),
+                ))),
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
             }
         }
@@ -32,7 +41,13 @@ pub(crate) fn serve(options: Arc<Options>, events: mpsc::Sender<Event>) -> Resul
     Ok(())
 }
 
-async fn converse(stream: UnixStream, options: Arc<Options>, events: mpsc::Sender<Event>) -> io::Result<()> {
+async fn converse(
+    stream: UnixStream,
+    options: Arc<Options>,
+    prober: Arc<Prober>,
+    flows: Arc<Flows>,
+    events: mpsc::Sender<Event>,
+) -> io::Result<()> {
     // The file's mode says the same, but only from a moment after it is made.
     if stream.peer_cred()?.uid() != 0 {
         return Ok(());
@@ -59,17 +74,26 @@ async fn converse(stream: UnixStream, options: Arc<Options>, events: mpsc::Sende
                     tokio::task::spawn_blocking(move || inspect::from_agent(&options)).await?.into(),
                 )
             }
+            Ok(Request::Examine(checks)) => prober.examine(checks, &events).await,
+            Ok(Request::Flows(query)) => flows.recent(&query),
+            Ok(Request::Follow(query)) => return flows.follow(query, stream.into_inner()).await,
+            Ok(Request::Tenancies) => flows.tenancies(),
             Ok(request) => {
                 let (sender, reply) = oneshot::channel();
                 let _ = events.send(Event::Request(request, sender)).await;
                 reply.await.unwrap_or_else(|_| Reply::NotReady("the agent is stopping".into()))
             }
         };
-        let mut text = serde_json::to_vec(&reply)?;
-        text.push(b'\n');
-        stream.write_all(&text).await?;
+        write_reply(stream.get_mut(), reply).await?;
         if too_long {
             return Ok(());
         }
     }
+}
+
+pub(crate) async fn write_reply(stream: &mut UnixStream, reply: Reply) -> io::Result<()> {
+    let mut text = serde_json::to_vec(&reply)?;
+    drop(reply);
+    text.push(b'\n');
+    stream.write_all(&text).await
 }

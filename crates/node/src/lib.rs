@@ -5,12 +5,16 @@
 //! from a thread of their own.
 
 mod control;
+mod epochs;
 mod feedback;
+mod flows;
 mod health;
 mod http;
 pub mod inspect;
+mod leftovers;
 mod lookups;
 mod metrics;
+mod probe;
 mod reconciler;
 mod stale_flows;
 mod tuning;
@@ -31,9 +35,10 @@ use podwire_source::api::{self, Api};
 use podwire_source::{Update, snapshot};
 use prometheus_client::registry::Registry;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::feedback::Feedback;
+use crate::flows::Flows;
 use crate::health::Health;
 use crate::lookups::Lookups;
 use crate::metrics::Metrics;
@@ -57,6 +62,8 @@ pub struct Options {
     pub cni_conf_dir_on_host: Option<PathBuf>,
     pub sysctl_dir: PathBuf,
     pub resolv_conf: PathBuf,
+    /// Where the runtime keeps the pods' network namespaces.
+    pub netns_dir: PathBuf,
 }
 
 #[derive(Debug, Clone)]
@@ -75,6 +82,7 @@ enum Event {
     Request(Request, oneshot::Sender<Reply>),
     /// A DNS answer waits for its addresses to be admitted.
     Lookups,
+    Flows(flows::Errand),
     Tick,
     Stop,
 }
@@ -104,7 +112,7 @@ fn lock(options: &Options) -> Result<File> {
 async fn serve(options: Options, mut settings: Settings) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let (events, inbox) = mpsc::channel(QUEUE);
-    let (location, feedback) = start_source(&options, &settings, events.clone()).await?;
+    let (location, feedback, pod_switch) = start_source(&options, &settings, events.clone()).await?;
     tracing::info!("podwire {} on node {}, reading {location}", env!("CARGO_PKG_VERSION"), options.node);
 
     let mut registry = Registry::default();
@@ -118,14 +126,17 @@ async fn serve(options: Options, mut settings: Settings) -> Result<()> {
     dns.iter().for_each(|dns| dns.observe(lookups.clone()));
     let health = Arc::new(Health::new(&metrics));
     health::serve(&settings, health.clone())?;
+    let flows = Flows::start(options.node.clone(), lookups.clone(), events.clone(), &mut registry)?;
     metrics::serve(settings.metrics_address(), registry)?;
-    control::serve(Arc::new(options.clone()), events.clone())?;
+    control::serve(Arc::new(options.clone()), flows.clone(), events.clone())?;
     watch_kernel(events.clone())?;
     tokio::spawn(tick(events.clone()));
 
     let api_server = literal_address(&location);
-    let around = Surroundings { options, location, api_server, dns, lookups, feedback, health, metrics };
-    let mut reconciler = tokio::task::spawn_blocking(move || Reconciler::new(settings, around)?.run(inbox));
+    let around =
+        Surroundings { options, location, api_server, dns, lookups, flows, feedback, health, metrics };
+    let mut reconciler =
+        tokio::task::spawn_blocking(move || Reconciler::new(settings, around, pod_switch)?.run(inbox));
     tokio::select! {
         outcome = &mut reconciler => return outcome?,
         _ = terminate.recv() => {}
@@ -152,7 +163,7 @@ async fn start_source(
     options: &Options,
     settings: &Settings,
     events: mpsc::Sender<Event>,
-) -> Result<(String, Option<Feedback>)> {
+) -> Result<(String, Option<Feedback>, Option<watch::Sender<bool>>)> {
     let (sender, mut updates) = mpsc::channel(QUEUE);
     tokio::spawn(async move {
         while let Some(update) = updates.recv().await
@@ -163,18 +174,22 @@ async fn start_source(
         Source::Snapshot(path) => {
             let location = path.display().to_string();
             tokio::spawn(snapshot::watch(path, sender));
-            Ok((location, None))
+            Ok((location, None, None))
         }
         Source::Api { server, kubeconfig } => {
             let api = Api::connect(api::Options { server, kubeconfig, context: None }).await?;
+            let (dns, policies) = (&settings.dns, settings.policy.enabled);
+            let (pod_switch, pods) = watch::channel(dns.enabled && dns.pod_records == PodRecords::Verified);
             let scope = api::Scope {
-                services: settings.services.enabled || settings.dns.enabled,
-                namespaces: settings.dns.enabled,
-                pods: settings.dns.enabled && settings.dns.pod_records == PodRecords::Verified,
+                services: settings.services.enabled || dns.enabled,
+                namespaces: dns.enabled || policies,
+                policies,
+                pods_of: policies.then(|| options.node.clone()),
+                pods,
             };
             let watcher = api.clone();
             tokio::spawn(async move { watcher.watch(scope, sender).await });
-            Ok((api.location(), Some(Feedback::start(api, options.node.clone()))))
+            Ok((api.location(), Some(Feedback::start(api, options.node.clone())), Some(pod_switch)))
         }
     }
 }

@@ -42,6 +42,9 @@ pub(crate) struct Metrics {
     pub frontends: Gauge,
     pub refused_objects: Gauge,
     pub repairs: Counter,
+    pub selected_pods: Gauge,
+    pub watches_all_pods: Gauge,
+    pub epochs: Counter,
     pub fast_path_active: Gauge,
     fast_path_packets: ByLabel<Counter>,
 }
@@ -110,6 +113,13 @@ impl Metrics {
             frontends: new(r, "podwire_frontends", "Addresses and ports that Services answer on"),
             refused_objects: new(r, "podwire_refused_objects", "Objects refused whole or in part"),
             repairs: new(r, "podwire_repairs", "Times that another program's change was undone"),
+            selected_pods: new(r, "podwire_policy_selected_pods", "Pods of this node that a policy selects"),
+            watches_all_pods: new(
+                r,
+                "podwire_watches_all_pods",
+                "Whether all pods of the cluster are followed",
+            ),
+            epochs: new(r, "podwire_policy_epochs", "Times that all open connections were judged again"),
             fast_path_active: new(r, "podwire_fast_path_active", "Whether the fast path is attached"),
             fast_path_packets: new(r, "podwire_fast_path_packets", "Packets that the fast path carried"),
         };

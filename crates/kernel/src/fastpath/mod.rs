@@ -77,6 +77,11 @@ impl FastPath {
         sysctls.set("netfilter/nf_conntrack_tcp_be_liberal", 1)?;
         sysctls.set("netfilter/nf_conntrack_tcp_ignore_invalid_rst", 1)?;
         self.routes.write(maps::routes(fabric))?;
+        self.set_epoch(fabric, tunnel, epoch, sysctls)
+    }
+
+    /// The same for a fabric that has not changed.
+    pub fn set_epoch(&mut self, fabric: &Fabric, tunnel: u32, epoch: u8, sysctls: &Sysctls) -> Result<()> {
         self.config.write(maps::config(fabric, tunnel, epoch, self.decap, sysctls)?)
     }
 

@@ -13,6 +13,11 @@ use super::{Field, Rule, Verdict, protocol_family};
 /// The first of sixteen registers of four bytes. A longer value runs on into the next ones.
 pub(super) const REGISTER: u32 = libc::NFT_REG32_00 as u32;
 pub(super) const VERDICT_REGISTER: u32 = libc::NFT_REG_VERDICT as u32;
+/// Conntrack's keys for a tuple's source and destination address, and its two tuples.
+const CT_IPV4: (u32, u32) = (19, 20);
+const CT_IPV6: (u32, u32) = (21, 22);
+const ORIGINAL: u8 = 0;
+const REPLY: u8 = 1;
 
 impl Rule {
     fn address_bytes(&self) -> u32 {
@@ -27,6 +32,7 @@ impl Rule {
         let (network, transport) = (libc::NFT_PAYLOAD_NETWORK_HEADER, libc::NFT_PAYLOAD_TRANSPORT_HEADER);
         let address = self.address_bytes();
         let source_at = if self.family == Family::V4 { 12 } else { 8 };
+        let (ct_source, ct_destination) = if self.family == Family::V4 { CT_IPV4 } else { CT_IPV6 };
         let mut to = REGISTER;
         for &field in fields {
             let payload = |rule: Rule, base: i32, offset, len| {
@@ -46,6 +52,13 @@ impl Rule {
             let ct = |rule: Rule, key: CtKeys| {
                 rule.typed(|e| drop(e.nested_data_ct().push_dreg(to).push_key(key as u32)))
             };
+            let tuple = |rule: Rule, key_number: u32, of: u8| {
+                let [dreg, key, direction] = [1, 2, 3];
+                rule.untyped(
+                    c"ct",
+                    &[(dreg, &to.to_be_bytes()), (key, &key_number.to_be_bytes()), (direction, &[of])],
+                )
+            };
             self = match field {
                 Field::Saddr => payload(self, network, source_at, address),
                 Field::Daddr => payload(self, network, source_at + address, address),
@@ -60,6 +73,14 @@ impl Rule {
                 Field::CtState => ct(self, CtKeys::State),
                 Field::CtStatus => ct(self, CtKeys::Status),
                 Field::CtMark => ct(self, CtKeys::Mark),
+                Field::CtProtocol => ct(self, CtKeys::Protocol),
+                Field::CtClient => tuple(self, ct_source, ORIGINAL),
+                Field::CtClientPort => tuple(self, CtKeys::ProtoSrc as u32, ORIGINAL),
+                Field::CtDialled => tuple(self, ct_destination, ORIGINAL),
+                Field::CtDialledPort => tuple(self, CtKeys::ProtoDst as u32, ORIGINAL),
+                Field::CtServer => tuple(self, ct_source, REPLY),
+                Field::CtServerPort => tuple(self, CtKeys::ProtoSrc as u32, REPLY),
+                Field::TcpFlags => payload(self, transport, 13, 1),
                 Field::DaddrType => {
                     let (address_type, of_destination) = (3, 1 << 1);
                     self.typed(|e| {
@@ -80,7 +101,12 @@ impl Rule {
                     )
                 }
             };
-            to += if matches!(field, Field::Saddr | Field::Daddr) { address / 4 } else { 1 };
+            to += match field {
+                Field::Saddr | Field::Daddr | Field::CtClient | Field::CtDialled | Field::CtServer => {
+                    address / 4
+                }
+                _ => 1,
+            };
         }
         self
     }
@@ -165,8 +191,10 @@ impl Rule {
 /// A number in the width and byte order in which the kernel loads that field.
 pub(super) fn number(field: Field, value: u32) -> Vec<u8> {
     match field {
-        Field::L4proto => value.to_be_bytes()[3..].to_vec(),
-        Field::Sport | Field::Dport => value.to_be_bytes()[2..].to_vec(),
+        Field::L4proto | Field::CtProtocol => value.to_be_bytes()[3..].to_vec(),
+        Field::Sport | Field::Dport | Field::CtClientPort | Field::CtDialledPort | Field::CtServerPort => {
+            value.to_be_bytes()[2..].to_vec()
+        }
         Field::Vni => value.to_be_bytes()[1..].to_vec(),
         _ => value.to_ne_bytes().to_vec(),
     }
@@ -176,6 +204,7 @@ pub(super) fn push_verdict<P: Pusher>(data: PushDataAttrs<P>, verdict: &Verdict)
     let (code, chain) = match verdict {
         Verdict::Accept => (libc::NF_ACCEPT, None),
         Verdict::Drop => (libc::NF_DROP, None),
+        Verdict::Return => (libc::NFT_RETURN, None),
         Verdict::Jump(chain) => (libc::NFT_JUMP, Some(chain)),
         Verdict::Goto(chain) => (libc::NFT_GOTO, Some(chain)),
     };

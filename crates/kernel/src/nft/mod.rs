@@ -1,17 +1,21 @@
 //! nftables over netlink: a table's contents as plain values, and the transaction between two of them.
 
+mod counters;
 mod expression;
 mod read;
 mod rule;
+mod trace;
 mod transaction;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use ipnet::IpNet;
 use podwire_model::{Family, Name, addr};
 
 pub(crate) use rule::{Field, Rule};
+pub use trace::Trace;
 pub(crate) use transaction::Transaction;
 
 use crate::netlink::Socket;
@@ -45,7 +49,7 @@ pub(crate) struct Table {
 pub(crate) struct Contents {
     pub sets: BTreeMap<Name, Set>,
     pub chains: BTreeMap<Name, Chain>,
-    /// By set. Sets that packets fill have no entry.
+    /// By set. Sets that packets or DNS answers fill have no entry.
     pub elements: BTreeMap<Name, Elements>,
 }
 
@@ -58,15 +62,36 @@ impl Contents {
 
     /// Fills a set made by [`Set::ranges`].
     pub fn insert_ranges(&mut self, set: &'static str, ranges: impl IntoIterator<Item = IpNet>) {
-        for range in IpNet::aggregate(&ranges.into_iter().collect()) {
-            self.insert(set, Tuple::default().address(range.network()), Value::None);
+        let ranges = IpNet::aggregate(&ranges.into_iter().collect());
+        self.insert_spans(
+            Name::const_new(set),
+            ranges.iter().map(|range| (range.network(), range.broadcast())),
+        );
+    }
+
+    /// The same from first and last addresses, which must not overlap.
+    pub fn insert_spans(&mut self, set: Name, spans: impl IntoIterator<Item = (IpAddr, IpAddr)>) {
+        for (first, last) in spans {
+            let elements = self.elements.entry(set.clone()).or_default();
+            elements.insert(Tuple::default().address(first).into(), Value::None);
             // The kernel wants the first address past the range, where there is one.
-            let past = addr::offset(range.broadcast(), 1);
-            if past != range.broadcast() {
-                self.insert(set, Key { bytes: addr::octets(past).into(), bound: Bound::Past }, Value::None);
+            let past = addr::offset(last, 1);
+            if past != last {
+                elements.insert(Key { bytes: addr::octets(past).into(), bound: Bound::Past }, Value::None);
             }
         }
     }
+}
+
+/// The bits of `ct state`, and of `ct status`.
+pub(crate) mod ct {
+    pub const INVALID: u32 = 1;
+    pub const NEW: u32 = 1 << 3;
+    pub const UNTRACKED: u32 = 1 << 6;
+
+    /// The connection's first packet has passed all hooks.
+    pub const CONFIRMED: u32 = 1 << 3;
+    pub const DNAT: u32 = 1 << 5;
 }
 
 /// The types of `nft describe`, by which `nft list` prints elements.
@@ -142,6 +167,11 @@ impl Set {
         Set { flags: SET_TIMEOUT | SET_EVAL, ..Set::of(key) }
     }
 
+    /// Filled from DNS answers. An element lasts until it is deleted, unless it is [`Value::Expiring`].
+    pub fn learned(key: &[Type]) -> Set {
+        Set { flags: SET_TIMEOUT, ..Set::of(key) }
+    }
+
     /// Its elements are the two ends of each range, which mean nothing one by one.
     fn holds_range_ends(&self) -> bool {
         self.flags & (SET_INTERVAL | SET_CONCAT) == SET_INTERVAL
@@ -215,6 +245,8 @@ impl From<Tuple> for Key {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Value {
     None,
+    /// No value either, and the element has this long to live.
+    Expiring(Duration),
     Data(Box<[u8]>),
     Verdict(Verdict),
 }
@@ -223,6 +255,7 @@ pub(crate) enum Value {
 pub(crate) enum Verdict {
     Accept,
     Drop,
+    Return,
     Jump(Name),
     Goto(Name),
 }

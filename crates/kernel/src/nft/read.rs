@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::CStr;
+use std::time::Duration;
 
 use netlink_bindings::nftables::{
     ChainAttrs, DataAttrs, GenAttrs, IterableDataAttrs, PushChainAttrs, PushRuleAttrs, PushTableAttrs,
@@ -13,7 +14,7 @@ use podwire_model::{Family, Name};
 use super::rule::Encoded;
 use super::transaction::{FINGERPRINT, KEY_END, element_list};
 use super::{
-    Bound, Chain, Contents, Elements, Hook, Key, Nft, SET_ANONYMOUS, SET_EVAL, Set, Table, Value, Verdict,
+    Bound, Chain, Contents, Elements, Hook, Key, Nft, SET_ANONYMOUS, SET_TIMEOUT, Set, Table, Value, Verdict,
 };
 use super::{header, message_type};
 use crate::{Context, Result};
@@ -85,7 +86,7 @@ impl Nft {
         }
         let sets: BTreeMap<Name, Set> = self.list(table, libc::NFT_MSG_GETSET, set)?;
         let mut elements = BTreeMap::new();
-        for (name, _) in sets.iter().filter(|(_, set)| set.flags & SET_EVAL == 0) {
+        for (name, _) in sets.iter().filter(|(_, set)| set.flags & SET_TIMEOUT == 0) {
             elements.insert(name.clone(), self.elements(table, name)?);
         }
         elements.retain(|_, elements| !elements.is_empty());
@@ -203,7 +204,9 @@ fn elements(reply: &[u8]) -> impl Iterator<Item = (Key, Value)> {
             _ => Bound::At,
         };
         let key = Key { bytes: element.get_key().ok()?.get_value().ok()?.into(), bound };
-        Some((key, element.get_data().ok().and_then(value).unwrap_or(Value::None)))
+        let left =
+            element.get_expiration().map(|left| Value::Expiring(Duration::from_millis(u64::from_be(left))));
+        Some((key, element.get_data().ok().and_then(value).or(left.ok()).unwrap_or(Value::None)))
     })
 }
 
@@ -215,6 +218,7 @@ fn value(data: IterableDataAttrs<'_>) -> Option<Value> {
     Some(Value::Verdict(match verdict.get_code().ok()? as i32 {
         libc::NF_ACCEPT => Verdict::Accept,
         libc::NF_DROP => Verdict::Drop,
+        libc::NFT_RETURN => Verdict::Return,
         libc::NFT_JUMP => Verdict::Jump(text(verdict.get_chain().ok()?)),
         libc::NFT_GOTO => Verdict::Goto(text(verdict.get_chain().ok()?)),
         _ => return None,

@@ -26,6 +26,17 @@ pub(crate) enum Field {
     CtState,
     CtStatus,
     CtMark,
+    CtProtocol,
+    /// `ct original saddr` and `proto-src`
+    CtClient,
+    CtClientPort,
+    /// `ct original daddr` and `proto-dst`
+    CtDialled,
+    CtDialledPort,
+    /// `ct reply saddr` and `proto-src`: where the connection leads after translation.
+    CtServer,
+    CtServerPort,
+    TcpFlags,
     /// `fib daddr type`
     DaddrType,
     /// `numgen random mod N`
@@ -36,14 +47,14 @@ pub(crate) enum Field {
 pub(crate) struct Rule {
     pub(super) family: Family,
     pub(super) expressions: Vec<u8>,
-    comment: Option<&'static str>,
+    comment: Option<Box<str>>,
 }
 
 /// A rule as the kernel takes it. One read back has neither expressions nor comment.
 #[derive(Debug, Default, Clone, Eq)]
 pub(super) struct Encoded {
     pub expressions: Vec<u8>,
-    pub comment: Option<&'static str>,
+    pub comment: Option<Box<str>>,
     pub fingerprint: u64,
     /// Known only for one read back.
     pub handle: u64,
@@ -56,6 +67,8 @@ impl PartialEq for Encoded {
 }
 
 const FULLY_RANDOM: u32 = 1 << 4;
+/// What `nft` can read back from its own listing.
+const LONGEST_COMMENT: usize = 128;
 
 impl Rule {
     // Inlined, rustc 1.95's optimiser merges a function's empty rules into one value, and then lets each
@@ -65,8 +78,10 @@ impl Rule {
         Rule { family, expressions: Vec::new(), comment: None }
     }
 
-    pub fn comment(self, comment: &'static str) -> Rule {
-        Rule { comment: Some(comment), ..self }
+    /// Takes any text, and keeps what cannot break out of the quotes that `nft` prints it in.
+    pub fn comment(self, comment: &str) -> Rule {
+        let harmless = |c: &char| (c.is_ascii_graphic() || *c == ' ') && !matches!(c, '"' | '\\');
+        Rule { comment: Some(comment.chars().filter(harmless).take(LONGEST_COMMENT).collect()), ..self }
     }
 
     pub fn is(self, field: Field, value: u32) -> Rule {
@@ -75,6 +90,20 @@ impl Rule {
 
     pub fn differs(self, field: Field, value: u32) -> Rule {
         self.load(&[field]).compare(libc::NFT_CMP_NEQ, &number(field, value))
+    }
+
+    /// Both ends are included. For a field in network byte order.
+    pub fn between(self, field: Field, first: u32, last: u32) -> Rule {
+        if first == last {
+            return self.is(field, first);
+        }
+        let rule = self.load(&[field]).compare(libc::NFT_CMP_GTE, &number(field, first));
+        rule.compare(libc::NFT_CMP_LTE, &number(field, last))
+    }
+
+    /// `tcp flags & mask != value`
+    pub fn tcp_flags_differ(self, mask: u8, value: u8) -> Rule {
+        self.load(&[Field::TcpFlags]).bitwise(&[mask], &[0]).compare(libc::NFT_CMP_NEQ, &[value])
     }
 
     pub fn equals(self, field: Field, address: IpAddr) -> Rule {
@@ -140,6 +169,11 @@ impl Rule {
         self.verdict(&Verdict::Drop)
     }
 
+    /// `return`
+    pub fn back(self) -> Rule {
+        self.verdict(&Verdict::Return)
+    }
+
     pub fn jump(self, chain: &str) -> Rule {
         self.verdict(&Verdict::Jump(chain.into()))
     }
@@ -150,6 +184,25 @@ impl Rule {
 
     pub fn counter(self) -> Rule {
         self.untyped(c"counter", &[])
+    }
+
+    /// Matches this many packets a second, which may all come at once.
+    pub fn limit(self, packets: u32) -> Rule {
+        let [rate, seconds, burst] = [1, 2, 3];
+        let attributes: [(u16, &[u8]); 3] = [
+            (rate, &u64::from(packets).to_be_bytes()),
+            (seconds, &1u64.to_be_bytes()),
+            (burst, &packets.to_be_bytes()),
+        ];
+        self.untyped(c"limit", &attributes)
+    }
+
+    pub fn log(self, nflog_group: u16, text: &str) -> Rule {
+        let [group, prefix] = [1, 2];
+        self.untyped(
+            c"log",
+            &[(group, &nflog_group.to_be_bytes()), (prefix, &[text.as_bytes(), b"\0"].concat())],
+        )
     }
 
     pub fn notrack(self) -> Rule {
@@ -213,8 +266,9 @@ impl Rule {
     }
 
     pub(super) fn finish(self) -> Encoded {
-        let fingerprint =
-            addr::stable_hash(&[&self.expressions, self.comment.unwrap_or_default().as_bytes()].concat());
+        let fingerprint = addr::stable_hash(
+            &[&self.expressions, self.comment.as_deref().unwrap_or_default().as_bytes()].concat(),
+        );
         Encoded { expressions: self.expressions, comment: self.comment, fingerprint, handle: 0 }
     }
 }

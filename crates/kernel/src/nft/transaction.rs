@@ -166,6 +166,8 @@ impl Transaction {
                     };
                     let element = match value {
                         Value::None => element,
+                        // The bindings take this number, like the time that is left, for the host's order.
+                        Value::Expiring(time) => element.push_timeout((time.as_millis() as u64).to_be()),
                         Value::Data(data) => element.nested_data().push_value(data).end_nested(),
                         Value::Verdict(verdict) => push_verdict(element.nested_data(), verdict).end_nested(),
                     };
@@ -220,7 +222,7 @@ impl Transaction {
     fn add_rule(&mut self, table: Table, chain: &str, rule: &Encoded) {
         self.push(table, libc::NFT_MSG_NEWRULE, NLM_F_CREATE | NLM_F_APPEND, "add a rule to", chain, |out| {
             let mut data = user_data(FINGERPRINT, &rule.fingerprint.to_be_bytes());
-            if let Some(comment) = rule.comment {
+            if let Some(comment) = &rule.comment {
                 data.extend(user_data(COMMENT, &[comment.as_bytes(), b"\0"].concat()));
             }
             let mut expressions = rule_of(out, table, chain).push_userdata(&data).nested_expressions();

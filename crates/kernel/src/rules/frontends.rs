@@ -3,12 +3,14 @@
 use std::net::SocketAddr;
 
 use ipnet::IpNet;
+use podwire_model::flow::Sighting;
 use podwire_model::report::Handling;
 use podwire_model::tables::{Action, Frontend, FrontendKey};
 use podwire_model::{Family, Name, addr};
 
 use super::MASQUERADE_MARK;
-use super::skeleton::{ADMITTED, LOCAL_RANGES, REFUSE, RESTRICTED};
+use super::shared::{Shared, Uses, plain};
+use super::skeleton::{ADMITTED, LOCAL_RANGES, RESTRICTED};
 use crate::Result;
 use crate::nft::Field::{self, *};
 use crate::nft::{Bound, Chain, Contents, Nft, Rule, Set, Table, Tuple, Type, Value, Verdict};
@@ -72,25 +74,14 @@ fn tuple(key: FrontendKey) -> Tuple {
     start.protocol(key.protocol.number()).port(key.port)
 }
 
-/// A chain or set that frontends share. Its name decides its contents, so it never changes.
-pub(super) enum Shared<'a> {
-    Chain(Name, &'a dyn Fn() -> Chain),
-    Set(Name, Set),
-}
-
 /// Adds the frontend's elements to `contents`, and tells `uses` of all that they need.
-pub(super) fn expand(
-    key: FrontendKey,
-    frontend: &Frontend,
-    contents: &mut Contents,
-    uses: &mut dyn FnMut(Shared),
-) {
+pub(super) fn expand(key: FrontendKey, frontend: &Frontend, contents: &mut Contents, uses: Uses) {
     for (outside, action) in [(false, Some(&frontend.action)), (true, frontend.outside.as_ref())] {
         let Some(action) = action else { continue };
         let lane = Lane::of(key, outside);
         let verdict = match action {
-            Action::Reject => Verdict::Goto(REFUSE.into()),
-            Action::Drop => Verdict::Drop,
+            Action::Reject => Verdict::Goto(Sighting::NoEndpoint.label().into()),
+            Action::Drop => Verdict::Goto(Sighting::NoLocalEndpoint.label().into()),
             Action::Forward(backends) => Verdict::Goto(Picker { key, frontend, lane, backends }.chain(uses)),
         };
         contents.insert(lane.frontends(), tuple(key), Value::Verdict(verdict));
@@ -116,7 +107,7 @@ struct Picker<'a> {
 }
 
 impl Picker<'_> {
-    fn chain(&self, uses: &mut dyn FnMut(Shared)) -> Name {
+    fn chain(&self, uses: Uses) -> Name {
         let count = self.backends.len() as u32;
         let masquerade = if self.frontend.masquerade_pods && !self.lane.outside { "_masquerade" } else { "" };
         let at_random = Name::from(format!("{}_{count}{masquerade}", self.lane.names().2));
@@ -133,13 +124,9 @@ impl Picker<'_> {
 
     /// Each backend has a set of its clients, which all of the Service port's addresses share, and which
     /// goes when the backend does.
-    fn sticky_chain(&self, seconds: u32, at_random: &str, uses: &mut dyn FnMut(Shared)) -> Name {
+    fn sticky_chain(&self, seconds: u32, at_random: &str, uses: Uses) -> Name {
         let Frontend { service, port_name, .. } = self.frontend;
         let label = |kind: &str, hash: u64| {
-            // Names from manifests may hold anything; the hash is what tells objects apart.
-            let plain = |name: &str| {
-                name.chars().filter(|&c| c.is_ascii_alphanumeric() || c == '-').take(63).collect::<String>()
-            };
             Name::from(format!("{kind}/{}/{}/{hash:016x}", plain(&service.namespace), plain(&service.name)))
         };
         let (mut returning, mut first_time) = (Vec::new(), Vec::new());
@@ -202,8 +189,12 @@ pub(super) fn read_back(nft: &mut Nft, table: Table, key: FrontendKey) -> Result
 
 fn read_action(nft: &mut Nft, table: Table, key: FrontendKey, lane: Lane) -> Result<Option<Action>> {
     match nft.element(table, lane.frontends(), &tuple(key).into())? {
-        Some(Value::Verdict(Verdict::Drop)) => return Ok(Some(Action::Drop)),
-        Some(Value::Verdict(Verdict::Goto(chain))) if chain == REFUSE => return Ok(Some(Action::Reject)),
+        Some(Value::Verdict(Verdict::Goto(chain))) if chain == Sighting::NoLocalEndpoint.label() => {
+            return Ok(Some(Action::Drop));
+        }
+        Some(Value::Verdict(Verdict::Goto(chain))) if chain == Sighting::NoEndpoint.label() => {
+            return Ok(Some(Action::Reject));
+        }
         Some(Value::Verdict(Verdict::Goto(_))) => {}
         _ => return Ok(None),
     }

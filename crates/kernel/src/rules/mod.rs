@@ -1,27 +1,38 @@
 //! podwire's nftables tables: one `podwire` per family, and the agent's `podwire-agent` beside it.
 
+mod counters;
+mod domains;
 mod firewall;
 mod frontends;
+mod gates;
+mod judgement;
 mod presence;
+mod shared;
+mod sightings;
 mod skeleton;
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use ipnet::IpNet;
+use podwire_model::Family;
+use podwire_model::gates::{PolicyDelta, Subject};
 use podwire_model::host::Attachment;
 use podwire_model::report::Handling;
 use podwire_model::tables::{ClusterIpOwner, Edit, Frontend, FrontendKey, Tables};
-use podwire_model::{Family, Name};
 
-use self::frontends::Shared;
+pub use self::counters::Counters;
+pub use self::domains::Pair;
+use self::shared::{Use, Users};
 use crate::Result;
 use crate::nft::{Contents, Nft, TABLE_OWNER, TABLE_PERSIST, Table, Transaction, Tuple, Value};
 
 /// The bits of the conntrack mark that are podwire's. No packet mark is read or written.
 const MASQUERADE_MARK: u32 = 0x8000_0000;
-pub(crate) const EPOCH_MASK: u32 = 0x7f00_0000;
+const PICKED_UP_MARK: u32 = 0x4000_0000;
+pub(crate) const EPOCH_MASK: u32 = 0x3f00_0000;
+/// Epochs count from 1. A connection with 0 has not been judged.
+pub const LAST_EPOCH: u8 = 63;
 
 const MAIN: &str = "podwire";
 const PRESENCE: &str = "podwire-agent";
@@ -30,6 +41,10 @@ const COMMENT: &str = "podwire, format 1";
 
 pub(crate) fn epoch_stamp(epoch: u8) -> u32 {
     u32::from(epoch) << EPOCH_MASK.trailing_zeros() & EPOCH_MASK
+}
+
+pub(crate) fn epoch_of(mark: u32) -> u8 {
+    ((mark & EPOCH_MASK) >> EPOCH_MASK.trailing_zeros()) as u8
 }
 
 /// All that the skeleton is made from. Lists hold both families.
@@ -47,7 +62,7 @@ pub struct Layout {
     pub service_ranges: Vec<IpNet>,
     pub node_port_ranges: Vec<IpNet>,
     pub localhost_node_ports: bool,
-    /// From 1 to 127. Connections are stamped with it, and the fast path carries no others.
+    /// Connections are stamped with it, and the fast path carries no others.
     pub epoch: u8,
 }
 
@@ -60,6 +75,7 @@ pub struct Edits<'a> {
     pub cluster_ips: &'a [Edit<IpAddr, ClusterIpOwner>],
     pub pods_gone: &'a [Attachment],
     pub pods_new: &'a [Attachment],
+    pub policy: Option<&'a PolicyDelta>,
 }
 
 /// After any error, the next call must be [`Rules::sync`].
@@ -67,8 +83,7 @@ pub struct Rules {
     nft: Nft,
     flags: u32,
     layout: Layout,
-    /// How many frontends use each shared chain and set.
-    users: HashMap<(Family, Name), usize>,
+    users: Users,
     presence: Vec<(Family, Contents)>,
     /// What the generation is if nobody else has changed anything since the last sync.
     generation: u32,
@@ -93,11 +108,26 @@ impl Rules {
     /// As on a kernel before 6.9, where any program can change the tables.
     pub fn open_unprotected() -> Result<Rules> {
         let (nft, layout) = (Nft::open()?, Layout::default());
-        Ok(Rules { nft, flags: 0, layout, users: HashMap::default(), presence: Vec::new(), generation: 0 })
+        Ok(Rules { nft, flags: 0, layout, users: Users::default(), presence: Vec::new(), generation: 0 })
     }
 
     pub fn layout(&self) -> &Layout {
         &self.layout
+    }
+
+    /// The epoch that the kernel's rules stamp, if they say.
+    pub fn epoch_in_kernel(&mut self) -> Result<Option<u8>> {
+        for family in Family::BOTH {
+            match self.nft.elements(Table { family, name: MAIN }, judgement::EPOCH) {
+                Ok(stamps) => {
+                    let stamp = stamps.keys().find_map(|key| key.bytes.first_chunk().copied());
+                    return Ok(stamp.map(u32::from_ne_bytes).map(epoch_of).filter(|&epoch| epoch != 0));
+                }
+                Err(error) if error.is(libc::ENOENT) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(None)
     }
 
     /// Whether another program may have changed the tables since the last sync. Cheap.
@@ -109,7 +139,7 @@ impl Rules {
     pub fn sync(&mut self, layout: &Layout, tables: &Tables, pods: &[Attachment]) -> Result<bool> {
         self.generation = self.nft.generation()?;
         self.layout = layout.clone();
-        self.users.clear();
+        self.users = Users::default();
         let wanted: Vec<_> =
             layout.families.iter().map(|&family| (family, self.whole(family, tables, pods))).collect();
         let difference = self.difference(&wanted, false)?;
@@ -130,6 +160,18 @@ impl Rules {
             add_cluster_ip(&mut contents, family, address, Some(owner));
         }
         pods.iter().for_each(|pod| skeleton::add_pod(&mut contents, family, pod));
+        for (&address, subject) in tables.policy.subjects.iter().filter(|(it, _)| Family::of(**it) == family)
+        {
+            self.count_subject(address, subject, &mut contents, Use::Begins);
+        }
+        for (&id, group) in &tables.policy.groups {
+            gates::add_group(&mut contents, family, (id, group.of_ports), true, &group.members);
+        }
+        tables
+            .policy
+            .blocks
+            .iter()
+            .for_each(|(&id, block)| gates::add_block(&mut contents, family, id, block));
         contents
     }
 
@@ -182,6 +224,9 @@ impl Rules {
             }
             edits.pods_gone.iter().for_each(|pod| skeleton::add_pod(&mut before, family, pod));
             edits.pods_new.iter().for_each(|pod| skeleton::add_pod(&mut after, family, pod));
+            if let Some(policy) = edits.policy {
+                self.edit_policy(family, policy, &mut before, &mut after);
+            }
             transaction.change(Table { family, name: MAIN }, &before, &after);
         }
         if let Some(layout) = edits.layout {
@@ -190,25 +235,39 @@ impl Rules {
         self.commit(transaction).map(drop)
     }
 
-    /// Adds the frontend to `contents`, with each shared object of which it is the first or the last user.
+    fn edit_policy(
+        &mut self,
+        family: Family,
+        delta: &PolicyDelta,
+        before: &mut Contents,
+        after: &mut Contents,
+    ) {
+        let subjects = || delta.subjects.iter().filter(|edit| Family::of(edit.key) == family);
+        for (address, subject) in subjects().filter_map(|edit| Some((edit.key, edit.after.as_ref()?))) {
+            self.count_subject(address, subject, after, Use::Begins);
+        }
+        for (address, subject) in subjects().filter_map(|edit| Some((edit.key, edit.before.as_ref()?))) {
+            self.count_subject(address, subject, before, Use::Ends);
+        }
+        for edit in &delta.groups {
+            let group = (edit.id, edit.of_ports);
+            gates::add_group(before, family, group, edit.existed, &edit.left);
+            gates::add_group(after, family, group, edit.exists, &edit.joined);
+        }
+        for edit in &delta.blocks {
+            edit.before.iter().for_each(|block| gates::add_block(before, family, edit.key, block));
+            edit.after.iter().for_each(|block| gates::add_block(after, family, edit.key, block));
+        }
+    }
+
     fn count(&mut self, key: FrontendKey, frontend: &Frontend, contents: &mut Contents, change: Use) {
-        let (mut chains, mut sets) = (Vec::new(), Vec::new());
-        frontends::expand(key, frontend, contents, &mut |shared| {
-            let (Shared::Chain(name, _) | Shared::Set(name, _)) = &shared;
-            let id = (key.family(), name.clone());
-            let before = self.users.remove(&id).unwrap_or(0);
-            let after = if change == Use::Begins { before + 1 } else { before.saturating_sub(1) };
-            if after > 0 {
-                self.users.insert(id, after);
-            }
-            match shared {
-                _ if before > 0 && after > 0 => {}
-                Shared::Chain(name, build) => chains.push((name, build())),
-                Shared::Set(name, set) => sets.push((name, set)),
-            }
-        });
-        contents.chains.extend(chains);
-        contents.sets.extend(sets);
+        (self.users)
+            .count(key.family(), change, contents, |into, uses| frontends::expand(key, frontend, into, uses));
+    }
+
+    fn count_subject(&mut self, address: IpAddr, subject: &Subject, contents: &mut Contents, change: Use) {
+        let family = Family::of(address);
+        self.users.count(family, change, contents, |into, uses| gates::expand(address, subject, into, uses));
     }
 
     /// Keeps queries to these addresses on this node, for as long as this value lives or until `draining`.
@@ -267,12 +326,6 @@ impl Rules {
         self.generation = self.generation.wrapping_add(changed.into());
         Ok(changed)
     }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Use {
-    Begins,
-    Ends,
 }
 
 fn add_cluster_ip(contents: &mut Contents, family: Family, address: IpAddr, owner: Option<ClusterIpOwner>) {

@@ -6,14 +6,12 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use podwire_model::dns::DNS_PORT;
 use podwire_model::{Family, Protocol};
 
 use super::skeleton::TRANSLATION;
 use crate::nft::Field::*;
-use crate::nft::{Chain, Contents, Point, RAW, Rule};
-
-const PORT: u16 = 53;
-const CT_NEW: u32 = 1 << 3;
+use crate::nft::{Chain, Contents, Point, RAW, Rule, ct};
 
 /// A server that is `draining` gets no more queries, and still sends answers.
 pub(super) fn contents(family: Family, dns_addresses: &[IpAddr], draining: bool) -> Contents {
@@ -22,20 +20,21 @@ pub(super) fn contents(family: Family, dns_addresses: &[IpAddr], draining: bool)
     let addresses = || served().filter(|_| !draining);
     // Untracked, no query can lose a race for a conntrack entry or stay tied to an agent that is gone.
     let queries = || {
-        addresses().map(|address| rule().equals(Daddr, address).port(Protocol::Udp, Dport, PORT).notrack())
+        addresses()
+            .map(|address| rule().equals(Daddr, address).port(Protocol::Udp, Dport, DNS_PORT).notrack())
     };
     let answers =
-        served().map(|address| rule().equals(Saddr, address).port(Protocol::Udp, Sport, PORT).notrack());
+        served().map(|address| rule().equals(Saddr, address).port(Protocol::Udp, Sport, DNS_PORT).notrack());
     let connections = || {
         addresses().map(|address| {
             let rule = rule()
                 .equals(Daddr, address)
-                .port(Protocol::Tcp, Dport, PORT)
-                .dnat(SocketAddr::new(address, PORT));
+                .port(Protocol::Tcp, Dport, DNS_PORT)
+                .dnat(SocketAddr::new(address, DNS_PORT));
             rule.comment("changes nothing, and no later chain may")
         })
     };
-    let tracking = rule().has_bits(CtState, CT_NEW).accept().comment("keeps conntrack on");
+    let tracking = rule().has_bits(CtState, ct::NEW).accept().comment("keeps conntrack on");
     let chains = [
         ("raw_prerouting", Chain::filter(Point::Prerouting, RAW + 1, queries())),
         ("raw_output", Chain::filter(Point::Output, RAW + 1, queries().chain(answers))),

@@ -5,13 +5,15 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use podwire_model::flow::Sighting;
 use podwire_model::host::{Attachment, POD_LINK_GROUP, TUNNEL_PORT, TUNNEL_VNI};
 use podwire_model::{Family, Protocol, addr};
 
 use super::frontends::Lane;
-use super::{EPOCH_MASK, Layout, MASQUERADE_MARK, epoch_stamp};
+use super::judgement::{self, FROM_NODE, JUDGE, TO_NODE};
+use super::{EPOCH_MASK, Layout, MASQUERADE_MARK, epoch_stamp, sightings};
 use crate::nft::Field::*;
-use crate::nft::{Chain, Contents, DSTNAT, FILTER, Point, RAW, Rule, SRCNAT, Set, Tuple, Type, Value};
+use crate::nft::{Chain, Contents, DSTNAT, FILTER, Point, RAW, Rule, SRCNAT, Set, Tuple, Type, Value, ct};
 use crate::route::LOOPBACK_INDEX;
 
 pub(super) const LOCAL_RANGES: &str = "local_ranges";
@@ -21,15 +23,12 @@ const SERVICE_RANGES: &str = "service_ranges";
 const NODE_PORT_RANGES: &str = "node_port_ranges";
 const NODES: &str = "nodes";
 const PODS: &str = "pods";
-const HAIRPINS: &str = "hairpins";
+pub(super) const HAIRPINS: &str = "hairpins";
 pub(super) const CLUSTER_IPS: &str = "cluster_ips";
 pub(super) const OTHER_CLUSTER_IPS: &str = "other_cluster_ips";
 pub(super) const RESTRICTED: &str = "restricted";
 pub(super) const ADMITTED: &str = "admitted";
-pub(super) const REFUSE: &str = "refuse";
 
-const CT_INVALID: u32 = 1;
-const CT_DNAT: u32 = 1 << 5;
 /// Ahead of kube-proxy, whose rules stay behind when it is removed.
 pub(super) const TRANSLATION: i32 = DSTNAT - 10;
 
@@ -38,7 +37,8 @@ pub(super) fn skeleton(family: Family, layout: &Layout) -> Contents {
     let mut contents = Contents::default();
     skeleton.add_sets(&mut contents);
     let chains = skeleton.guards().into_iter().chain(skeleton.services()).chain(skeleton.masquerade());
-    contents.chains.extend(chains.map(|(name, chain)| (name.into(), chain)));
+    contents.chains.extend(chains.chain(sightings::chains(family)).map(|(name, chain)| (name.into(), chain)));
+    judgement::add(&mut contents, family, layout.epoch);
     contents
 }
 
@@ -92,54 +92,53 @@ impl Skeleton<'_> {
     fn guards(&self) -> Vec<(&'static str, Chain)> {
         let rule = || Rule::new(self.family);
         let tunnel = || rule().port(Protocol::Udp, Dport, TUNNEL_PORT).is(Vni, TUNNEL_VNI);
-        let stamp = epoch_stamp(self.layout.epoch);
-        let mut chains = vec![("stamp", Chain::regular([rule().set_ct_mark(EPOCH_MASK, stamp)]))];
+        let from_pod = || rule().is(IifGroup, POD_LINK_GROUP);
+        let to_pod = || rule().is(OifGroup, POD_LINK_GROUP);
+        let mut chains = Vec::new();
 
-        let mut prerouting = vec![
-            (rule().is(IifGroup, POD_LINK_GROUP).not_in_set(&[Iif, Saddr], PODS).counter().drop())
-                .comment("a pod sends from its own address"),
-        ];
+        let forged = from_pod().not_in_set(&[Iif, Saddr], PODS).report(Sighting::ForgedSource);
+        let mut prerouting = vec![forged.comment("a pod sends from its own address")];
         if self.layout.uplink != LOOPBACK_INDEX {
             let forged = rule().is(Iif, self.layout.uplink).in_set(&[Saddr], LOCAL_RANGES);
-            prerouting.push(forged.counter().drop().comment("this node's pods are not on the wire"));
+            prerouting
+                .push(forged.report(Sighting::ForgedSource).comment("this node's pods are not on the wire"));
         }
         if self.family == Family::V4 {
             let from_wire = rule().within(Daddr, self.loopback()).differs(Iif, LOOPBACK_INDEX);
-            prerouting.push(from_wire.counter().drop().comment("route_localnet must not open localhost"));
+            prerouting.push(
+                from_wire.report(Sighting::ToLoopback).comment("route_localnet must not open localhost"),
+            );
         }
+        let stamped = rule().bits_are(CtMark, EPOCH_MASK, epoch_stamp(self.layout.epoch));
+        let invalid = rule().has_bits(CtState, ct::INVALID).is(IifGroup, POD_LINK_GROUP);
         let mut forward = vec![
-            rule().bits_are(CtMark, EPOCH_MASK, stamp).accept().comment("judged in this epoch"),
-            (rule()
-                .has_bits(CtState, CT_INVALID)
-                .is(IifGroup, POD_LINK_GROUP)
-                .not_in_set(&[Daddr], NO_MASQUERADE))
-            .counter()
-            .drop()
-            .comment("would leave unmasqueraded"),
-            rule().is(IifGroup, POD_LINK_GROUP).goto("stamp"),
-            rule().is(OifGroup, POD_LINK_GROUP).goto("stamp"),
+            stamped.accept().comment("judged in this epoch"),
+            invalid.not_in_set(&[Daddr], NO_MASQUERADE).report(Sighting::Unmasqueraded),
+            from_pod().goto(JUDGE),
+            to_pod().goto(JUDGE),
             rule()
                 .has_bits(CtMark, MASQUERADE_MARK)
-                .goto("stamp")
+                .goto(JUDGE)
                 .comment("on its way to another node's backend"),
         ];
+        let mut input = vec![from_pod().jump(TO_NODE)];
         if let Some(address) =
             self.layout.tunnel_address.filter(|&address| Family::of(address) == self.family)
         {
             prerouting.push(tunnel().equals(Daddr, address).notrack());
-            let forged = tunnel().not_in_set(&[Daddr], POD_RANGES).counter().drop();
+            let forged = tunnel().not_in_set(&[Daddr], POD_RANGES).report(Sighting::ForgedTunnel);
             forward.insert(0, forged.comment("masqueraded, it would pass for this node's own tunnel packet"));
-            let stranger = tunnel()
-                .not_in_set(&[Saddr], NODES)
-                .counter()
-                .drop()
-                .comment("only nodes may use the tunnel");
+            let stranger = tunnel().not_in_set(&[Saddr], NODES).report(Sighting::ForgedTunnel);
+            input.insert(0, stranger.comment("only nodes may use the tunnel"));
             let own = tunnel().equals(Saddr, address).notrack().comment("outer packets are never translated");
-            chains.push(("filter_input", Chain::filter(Point::Input, FILTER, [stranger])));
             chains.push(("raw_output", Chain::filter(Point::Output, RAW, [own])));
         }
-        chains.push(("raw_prerouting", Chain::filter(Point::Prerouting, RAW, prerouting)));
-        chains.push(("filter_forward", Chain::filter(Point::Forward, FILTER, forward)));
+        chains.extend([
+            ("raw_prerouting", Chain::filter(Point::Prerouting, RAW, prerouting)),
+            ("filter_forward", Chain::filter(Point::Forward, FILTER, forward)),
+            ("filter_input", Chain::filter(Point::Input, FILTER, input)),
+            ("filter_output", Chain::filter(Point::Output, FILTER, [to_pod().jump(FROM_NODE)])),
+        ]);
         chains
     }
 
@@ -156,12 +155,8 @@ impl Skeleton<'_> {
             .in_set(&[Daddr], NODE_PORT_RANGES)
         };
         let source_ranges = || {
-            (rule()
-                .in_set(&[Daddr, L4proto, Dport], RESTRICTED)
-                .not_in_set(&[Daddr, L4proto, Dport, Saddr], ADMITTED))
-            .counter()
-            .drop()
-            .comment("loadBalancerSourceRanges")
+            let restricted = rule().in_set(&[Daddr, L4proto, Dport], RESTRICTED);
+            restricted.not_in_set(&[Daddr, L4proto, Dport, Saddr], ADMITTED).report(Sighting::SourceRange)
         };
         let to_pod = rule().in_set(&[Daddr], LOCAL_RANGES);
         let to_pod =
@@ -178,18 +173,11 @@ impl Skeleton<'_> {
         ];
         let services = [
             by_lane(rule(), Lane::ADDRESS),
-            rule().in_set(&[Daddr], CLUSTER_IPS).goto(REFUSE).comment("no such port"),
-            (rule()
-                .in_set(&[Daddr], SERVICE_RANGES)
-                .not_in_set(&[Daddr], OTHER_CLUSTER_IPS)
-                .counter()
-                .drop())
-            .comment("no such Service"),
+            rule().in_set(&[Daddr], CLUSTER_IPS).report(Sighting::NoServicePort),
+            (rule().in_set(&[Daddr], SERVICE_RANGES).not_in_set(&[Daddr], OTHER_CLUSTER_IPS))
+                .report(Sighting::NoService),
             by_lane(to_node_port(rule()), Lane::NODE_PORT),
         ];
-        // A reset, because the kernel rations ICMP errors and a client would wait for its turn.
-        let refuse =
-            [rule().protocol(Protocol::Tcp).counter().reject_with_reset(), rule().counter().reject()];
         vec![
             ("nat_prerouting", Chain::nat(Point::Prerouting, TRANSLATION, prerouting)),
             (
@@ -198,7 +186,6 @@ impl Skeleton<'_> {
             ),
             ("from_outside", Chain::regular(from_outside)),
             ("services", Chain::regular(services)),
-            (REFUSE, Chain::regular(refuse)),
         ]
     }
 
@@ -206,7 +193,7 @@ impl Skeleton<'_> {
         let rule = || Rule::new(self.family);
         let postrouting = [
             rule().has_bits(CtMark, MASQUERADE_MARK).goto("hide_source"),
-            (rule().has_bits(CtStatus, CT_DNAT).in_set(&[Saddr, Daddr], HAIRPINS).goto("hide_source"))
+            (rule().has_bits(CtStatus, ct::DNAT).in_set(&[Saddr, Daddr], HAIRPINS).goto("hide_source"))
                 .comment("a pod reaches itself through a Service"),
             (rule()
                 .not_in_set(&[Daddr], NO_MASQUERADE)

@@ -52,7 +52,20 @@ pub fn from_host(root: &Path) -> Inspection {
         stray_binaries: strays.filter(filled).collect(),
     };
     let pools = pools::of_host(root, &on_host(&configurations), &cni);
-    stack::complete(cni, pools, &Sysctls::default())
+    // Either view shows the reader's own network namespace.
+    let mounted = Some(root.join("proc/sys/net")).filter(|dir| dir.is_dir());
+    let inspection = stack::complete(cni, pools, &mounted.map(Sysctls::new).unwrap_or_default());
+    Inspection { kube_proxy_runs: kube_proxy_runs(&on_host("/proc")), ..inspection }
+}
+
+fn kube_proxy_runs(proc: &Place) -> Option<bool> {
+    let program = |process: &str| proc.join(process).join("comm").read().ok();
+    // Without the first process, this is a part of the node's processes at best.
+    program("1")?;
+    let processes = proc.list().ok()?.into_iter().filter(|name| name.parse::<u32>().is_ok());
+    let is_proxy =
+        |name: Vec<u8>| ["kube-proxy", "k3s", "kubelite"].iter().any(|it| name.starts_with(it.as_bytes()));
+    Some(processes.filter_map(|process| program(&process)).any(is_proxy))
 }
 
 /// For the agent, whose container has only the folders that it installs into.

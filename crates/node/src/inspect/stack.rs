@@ -30,6 +30,7 @@ pub fn complete(cni: Cni, pools: Seen<Vec<Pool>>, sysctls: &Sysctls) -> Inspecti
         routes,
         firewall: foreign::firewall().map_err(needs_root),
         conntrack: conntrack(sysctls),
+        kube_proxy_runs: None,
         sysctls: SYSCTLS.iter().filter_map(|&key| Some((key.into(), sysctls.read(key).ok()?))).collect(),
     }
 }

@@ -16,9 +16,13 @@ impl Reconciler {
     pub(super) fn answer(&mut self, request: Request) -> Reply {
         match request {
             Request::Status => Reply::Status(Box::new(self.status())),
+            Request::Examine(checks) => Reply::Findings(checks.iter().map(|it| self.examine(it)).collect()),
             _ if !self.source.synced => Reply::NotReady(self.obstacles().join("; ")),
             Request::PodNetwork => self.pod_network(),
-            Request::Admit(pod) => self.admit_pod(pod),
+            Request::Admit(pod) => self.admission(&pod),
+            Request::Flows(_) | Request::Follow(_) | Request::Tenancies | Request::Inspect => {
+                Reply::Failed("this request is the control socket's to answer".into())
+            }
             Request::Routes => Reply::Routes(self.routes()),
             Request::Pods => Reply::Pods(self.pod_reports()),
             Request::Services(namespace) => Reply::Services(
@@ -34,12 +38,14 @@ impl Reconciler {
         }
     }
 
-    fn status(&self) -> Status {
+    pub(super) fn status(&self) -> Status {
         let (tables, fabric) = (self.compiler.tables(), self.fabric.as_ref());
         let mut faults = self.obstacles();
         let ready = faults.is_empty();
         faults.extend(self.faults.others().cloned());
+        faults.extend(self.objections().filter(|_| ready));
         faults.extend(self.around.dns.iter().flat_map(|dns| dns.faults()));
+        faults.extend(self.around.flows.fault());
         Status {
             node: self.around.options.node.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
@@ -55,6 +61,7 @@ impl Reconciler {
             peers: tables.network.peers.len(),
             services: self.settings.services.enabled.then(|| self.compiler.services().len()),
             dns_addresses: tables.network.dns_addresses.clone(),
+            policy: self.policy_status(),
             fast_path: self.acceleration.status(),
             repairs: self.around.metrics.repairs.get(),
             problems: tables.problems.values().flatten().take(MOST_PROBLEMS).cloned().collect(),

@@ -9,7 +9,6 @@ use podwire_model::report::FastPathStatus;
 
 use super::Reconciler;
 use super::faults::Part;
-use super::services::EPOCH;
 
 pub(super) enum Acceleration {
     Untried,
@@ -57,11 +56,20 @@ impl Reconciler {
             return;
         };
         *stage = Stage::Attaching;
-        match path.set_fabric(fabric, self.tunnel.unwrap_or(0), EPOCH, &self.sysctls) {
+        match path.set_fabric(fabric, self.tunnel.unwrap_or(0), self.epochs.current(), &self.sysctls) {
             Ok(()) => self.update_fast_path_pods(),
             Err(error) => self.suspend_fast_path(error),
         }
         self.attach_fast_path(true);
+    }
+
+    pub(super) fn update_fast_path_epoch(&mut self) {
+        if let (Acceleration::Loaded(path, _), Some(fabric)) = (&mut self.acceleration, &self.fabric)
+            && let Err(error) =
+                path.set_epoch(fabric, self.tunnel.unwrap_or(0), self.epochs.current(), &self.sysctls)
+        {
+            self.suspend_fast_path(error);
+        }
     }
 
     fn load_fast_path(&mut self) {

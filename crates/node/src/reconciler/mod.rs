@@ -1,45 +1,55 @@
 //! Takes events, and after each batch of them brings the kernel in line with the Tables.
 
 mod answers;
+mod domains;
+mod examine;
 mod fast_path;
 mod faults;
 mod host;
 mod names;
+mod pacing;
+mod pod_watch;
 mod pods;
+mod policy;
 mod publish;
 mod services;
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
-use podwire_compile::Compiler;
+use podwire_compile::{Compiler, PodList};
 use podwire_kernel::route::{Notice, Rtnl};
 use podwire_kernel::rules::Rules;
 use podwire_kernel::sysctl::Sysctls;
+use podwire_model::Kind;
+use podwire_model::cluster::{Change, Object};
+use podwire_model::control::Request;
 use podwire_model::host::{Attachment, Fabric};
 use podwire_model::report::SourceStatus;
 use podwire_model::settings::Settings;
 use podwire_model::tables::Delta;
 use podwire_source::Update;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
+use self::domains::Domains;
 use self::fast_path::Acceleration;
 use self::faults::{Faults, Part};
+use self::pacing::Inspections;
+use self::pod_watch::PodWatch;
 use self::services::Backlog;
+use crate::epochs::Epochs;
 use crate::feedback::Feedback;
+use crate::flows::Flows;
 use crate::health::{Health, NodePortServers};
+use crate::leftovers::Leftovers;
+use crate::lookups::Lookups;
 use crate::metrics::Metrics;
 use crate::stale_flows::Sweeper;
 use crate::{Event, Options};
 
-/// However noisy the host's links and routes are, they are read no more often than this.
-const SHORTEST_INSPECTION_GAP: Duration = Duration::from_millis(200);
-/// Sysctls, filters and files change without a notice.
-const LONGEST_INSPECTION_GAP: Duration = Duration::from_secs(10);
-/// Among thousands of nodes an inspection is slow, and must leave most of the time to the Services.
-const INSPECTION_REST: u32 = 3;
 /// So that a steady stream of events cannot put off the writing.
 const EVENTS_PER_PASS: usize = 256;
 
@@ -49,6 +59,8 @@ pub(crate) struct Surroundings {
     pub location: String,
     pub api_server: Option<SocketAddr>,
     pub dns: Option<podwire_dns::Server>,
+    pub lookups: Arc<Lookups>,
+    pub flows: Arc<Flows>,
     pub feedback: Option<Feedback>,
     pub health: Arc<Health>,
     pub metrics: Metrics,
@@ -61,6 +73,9 @@ pub(crate) struct Reconciler {
     around: Surroundings,
     started: Instant,
     source: SourceStatus,
+    /// All kinds but the cluster's pods have been listed.
+    listed: bool,
+    pod_watch: PodWatch,
     /// The last version of a lab's snapshot that has arrived.
     revision: Option<u64>,
     compiler: Compiler,
@@ -78,22 +93,30 @@ pub(crate) struct Reconciler {
     tunnel: Option<u32>,
     pods: Vec<Attachment>,
     pods_known: bool,
+    /// The pods that the Tables were compiled for. Only those may be in the rules.
+    compiled_pods: Vec<Attachment>,
+    /// When each link was first seen.
+    arrivals: HashMap<u32, Instant>,
+    leftovers: Leftovers,
+    epochs: Epochs,
+    domains: Domains,
     acceleration: Acceleration,
     sweeper: Sweeper,
     node_port_servers: NodePortServers,
 
-    inspection_due: bool,
-    /// The Tables' network has changed since the last inspection.
-    network_due: bool,
-    inspection_cost: Duration,
-    inspected: Instant,
+    inspections: Inspections,
     /// The first pass is over, so a difference from now on is another program's doing.
     settled: bool,
     faults: Faults,
 }
 
 impl Reconciler {
-    pub fn new(settings: Settings, around: Surroundings) -> Result<Reconciler> {
+    pub fn new(
+        settings: Settings,
+        around: Surroundings,
+        pod_switch: Option<watch::Sender<bool>>,
+    ) -> Result<Reconciler> {
+        let mut rules = Rules::open()?;
         let compiler = Compiler::new(
             around.options.node.clone(),
             settings.clone(),
@@ -103,25 +126,29 @@ impl Reconciler {
             settings_stamp: None,
             started: Instant::now(),
             source: SourceStatus { location: around.location.clone(), ..SourceStatus::default() },
+            listed: false,
+            pod_watch: PodWatch::new(pod_switch),
             revision: None,
             compiler,
             backlog: Backlog::default(),
             rtnl: Rtnl::open()?,
             sysctls: Sysctls::new(&around.options.sysctl_dir),
-            rules: Rules::open()?,
+            epochs: Epochs::after(rules.epoch_in_kernel()?),
+            rules,
             rules_known: false,
             next_rules_sync: Instant::now(),
             fabric: None,
             tunnel: None,
             pods: Vec::new(),
             pods_known: false,
+            compiled_pods: Vec::new(),
+            arrivals: HashMap::new(),
+            leftovers: Leftovers::start()?,
+            domains: Domains::new(),
             acceleration: Acceleration::Untried,
             sweeper: Sweeper::start(around.metrics.stale_flows.clone())?,
             node_port_servers: NodePortServers::new(around.health.clone()),
-            inspection_due: true,
-            network_due: false,
-            inspection_cost: Duration::ZERO,
-            inspected: Instant::now(),
+            inspections: Inspections::new(),
             settled: false,
             faults: Faults::default(),
             settings,
@@ -138,8 +165,16 @@ impl Reconciler {
                 match event {
                     Event::Source(update) => self.take_update(update),
                     Event::Kernel(Notice::PodLinkGone(link)) => self.release_pod(link),
-                    Event::Kernel(Notice::Changed) => self.inspection_due = true,
-                    Event::Request(request, reply) => requests.push((request, reply)),
+                    Event::Kernel(Notice::Changed) => self.inspections.suspected = true,
+                    Event::Request(request, reply) => {
+                        if let (Request::Admit(pod), true) = (&request, self.pods_known) {
+                            self.take_pod(pod);
+                        }
+                        requests.push((request, reply));
+                    }
+                    Event::Lookups => {}
+                    Event::Flows(errand) if self.settled => errand(&self.compiler),
+                    Event::Flows(_) => {}
                     Event::Tick => self.tick(),
                     Event::Stop => {
                         self.hand_names_over();
@@ -150,6 +185,11 @@ impl Reconciler {
             // Until every list is complete, what is missing from the view must not be removed.
             if self.source.synced {
                 self.converge();
+                // An inspection may have found pods that the Tables were not compiled for.
+                if self.compiled_pods != self.pods {
+                    self.converge();
+                }
+                self.serve_lookups();
             }
             self.publish();
             for (request, reply) in requests {
@@ -166,44 +206,58 @@ impl Reconciler {
             Update::Changes(changes) => {
                 for change in changes {
                     self.note_change(&change);
+                    // A lab's file has this node's pods among all others.
+                    if self.around.feedback.is_none() && is_about_a_pod(&change) {
+                        self.compiler.apply_local(change.clone());
+                    }
                     self.compiler.apply(change);
                 }
             }
-            Update::Synced => self.source.synced = true,
+            Update::LocalPods(changes) => changes.into_iter().for_each(|it| self.compiler.apply_local(it)),
+            Update::PodsListed => self.pod_watch.listed(),
+            Update::PodsDropped => {
+                self.pod_watch.stopped();
+                self.compiler.forget_pods();
+                podwire_kernel::return_free_memory();
+            }
+            Update::Synced => self.listed = true,
             Update::Health(error) => self.source.error = error,
             Update::Revision(revision) => self.revision = Some(revision),
         }
+        self.source.synced |=
+            self.listed && (self.pod_watch.list() == PodList::Complete || !self.names_need_pods());
     }
 
     fn tick(&mut self) {
         self.reload_settings();
-        self.inspection_due |= self.inspected.elapsed() >= LONGEST_INSPECTION_GAP;
         let retried =
             [Part::Uplink, Part::OtherNetwork, Part::FirstPods, Part::Gateway, Part::Plugin, Part::Dns];
-        self.inspection_due |= retried.into_iter().any(|part| self.faults.has(part));
+        self.inspections.suspected |= retried.into_iter().any(|part| self.faults.has(part));
         if self.faults.has(Part::HealthChecks) {
             self.open_health_checks();
         }
+        if self.settings.policy.enabled {
+            self.epochs.prepare();
+        }
         self.check_rules();
+        self.sweep_domains();
         self.pass_host_firewall();
         self.publish_counters();
     }
 
     fn converge(&mut self) {
         let began = Instant::now();
-        let mut delta = self.compiler.compile();
-        self.network_due |= delta.network;
-        let rested = self.inspected.elapsed();
-        let due = self.network_due || (self.inspection_due && rested >= SHORTEST_INSPECTION_GAP);
-        let inspect = due && rested >= self.inspection_cost * INSPECTION_REST;
-        let mut replanned = false;
-        if inspect {
-            (self.inspection_due, self.network_due) = (false, false);
+        if !self.pods_known {
             self.recover_pods();
-            // Rules written without the running pods would cut those off.
-            replanned = self.pods_known && self.plan_fabric();
-            self.look_for_stranded_pods();
         }
+        self.compiler.set_pod_list(self.pod_watch.list());
+        let mut delta = self.compiler.compile();
+        self.follow_policy(&delta.policy);
+        self.prepare_domains(&delta.policy);
+        self.inspections.network_changed |= delta.network;
+        let inspect = self.inspections.begin();
+        // Rules written without the running pods would cut those off.
+        let replanned = inspect && self.pods_known && self.plan_fabric();
         if !self.settled && inspect {
             // Or the first rules would send queries to stand-ins that are not routed yet.
             self.update_names(std::mem::take(&mut delta.names));
@@ -214,11 +268,13 @@ impl Reconciler {
         self.update_names(std::mem::take(&mut delta.names));
         if inspect {
             let (settled, began) = (self.settled, Instant::now());
+            // After the rules, which are for the pods that the Tables were compiled for.
+            self.recover_pods();
+            self.look_for_stranded_pods();
             self.write_host(replanned);
-            self.inspected = Instant::now();
-            self.inspection_cost = if settled { began.elapsed() } else { Duration::ZERO };
+            self.inspections.end(if settled { began.elapsed() } else { Duration::ZERO });
         }
-        if self.rules_known && !self.network_due {
+        if self.rules_known && !self.inspections.network_changed {
             self.source.revision = self.revision;
         }
         self.report_problems(delta);
@@ -226,7 +282,7 @@ impl Reconciler {
 
     fn write_host(&mut self, replanned: bool) {
         if !self.rules_known {
-            self.inspection_due = true;
+            self.inspections.suspected = true;
             return;
         }
         self.serve_names();
@@ -237,6 +293,8 @@ impl Reconciler {
         self.install_plugin();
         self.look_for_other_proxy();
         if !std::mem::replace(&mut self.settled, true) {
+            let in_use = self.pods.iter().flat_map(|pod| pod.addresses.clone());
+            self.leftovers.sweep_all_but(&self.rules.layout().local_ranges, in_use);
             podwire_kernel::return_free_memory();
         }
     }
@@ -264,5 +322,13 @@ impl Reconciler {
     fn repaired(&mut self, what: &str) {
         tracing::warn!("another program changed this node's network; repaired: {what}");
         self.around.metrics.repairs.inc();
+    }
+}
+
+fn is_about_a_pod(change: &Change) -> bool {
+    match change {
+        Change::Put(object) => matches!(object, Object::Pod(_)),
+        Change::Remove(object) => object.kind == Kind::Pod,
+        Change::Problems(..) => false,
     }
 }

@@ -1,8 +1,8 @@
 //! This node's pods, as they come and go.
 
 use std::fs::File;
+use std::time::{Duration, Instant};
 
-use podwire_kernel::rules::Edits;
 use podwire_model::control::{PodNetwork, Reply};
 use podwire_model::host::Attachment;
 
@@ -19,18 +19,46 @@ impl Reconciler {
         }
     }
 
-    pub(super) fn admit_pod(&mut self, pod: Attachment) -> Reply {
+    /// The next pass puts the pod into the rules, in one transaction with its policy.
+    pub(super) fn take_pod(&mut self, pod: &Attachment) {
+        if self.pods.contains(pod) {
+            return;
+        }
         // The word of a predecessor's end may still be on its way.
         let clashes = |other: &&Attachment| {
             other.link_index == pod.link_index
                 || other.addresses.iter().any(|address| pod.addresses.contains(address))
         };
         let gone: Vec<_> = self.pods.iter().filter(clashes).cloned().collect();
-        self.replace_pods(&gone, &[pod]);
-        match self.obstacles().first() {
-            Some(obstacle) if !self.rules_known => Reply::NotReady(obstacle.clone()),
-            _ => Reply::Done,
+        self.replace_pods(&gone, std::slice::from_ref(pod));
+    }
+
+    /// The plugin asks again until it hears `Done`, or its time is up.
+    pub(super) fn admission(&self, pod: &Attachment) -> Reply {
+        let unwritten = || match self.obstacles().into_iter().next() {
+            Some(obstacle) if !self.rules_known => Some(obstacle),
+            _ => (!self.compiled_pods.contains(pod)).then(|| "the pod is not in the rules yet".into()),
+        };
+        let inherited = || {
+            let address = pod.addresses.iter().find(|&&address| self.leftovers.remain_at(address))?;
+            Some(format!("the connections of the last pod at {address} are being deleted"))
+        };
+        let objection =
+            unwritten().or_else(inherited).or_else(|| self.objection_to(pod, self.since_arrival(pod)));
+        objection.map_or(Reply::Done, Reply::NotReady)
+    }
+
+    pub(super) fn since_arrival(&self, pod: &Attachment) -> Duration {
+        self.arrivals.get(&pod.link_index).map_or(Duration::ZERO, Instant::elapsed)
+    }
+
+    /// Those that went and those that came since the last call, which must follow a compilation.
+    pub(super) fn take_pod_changes(&mut self) -> (Vec<Attachment>, Vec<Attachment>) {
+        if self.compiled_pods == self.pods {
+            return Default::default();
         }
+        let before = std::mem::replace(&mut self.compiled_pods, self.pods.clone());
+        (missing(&self.pods, &before), missing(&before, &self.pods))
     }
 
     pub(super) fn release_pod(&mut self, link: u32) {
@@ -43,7 +71,7 @@ impl Reconciler {
         let state_dir = &self.around.options.state_dir;
         // A plugin that is stuck on the disk must not hold up the Services.
         if self.pods_known && File::open(state_dir).is_ok_and(|dir| dir.try_lock().is_err()) {
-            self.inspection_due = true;
+            self.inspections.suspected = true;
             return;
         }
         let part = if self.pods_known { Part::Pods } else { Part::FirstPods };
@@ -51,9 +79,6 @@ impl Reconciler {
             return;
         };
         self.pods_known = true;
-        let missing = |from: &[Attachment], of: &[Attachment]| {
-            of.iter().filter(|pod| !from.contains(pod)).cloned().collect::<Vec<_>>()
-        };
         self.replace_pods(&missing(&found, &self.pods), &missing(&self.pods, &found));
     }
 
@@ -80,8 +105,19 @@ impl Reconciler {
         }
         self.pods.retain(|pod| !gone.contains(pod));
         self.pods.extend_from_slice(new);
-        self.edit_rules(Edits { pods_gone: gone, pods_new: new, ..Edits::default() });
+        self.around.flows.note_pods(gone, new, !self.settled);
+        self.update_domain_pods(gone, new);
+        self.compiler.set_attachments(&self.pods);
+        gone.iter().for_each(|pod| _ = self.arrivals.remove(&pod.link_index));
+        self.arrivals.extend(new.iter().map(|pod| (pod.link_index, Instant::now())));
+        // A pod whose record was only corrected keeps its connections.
+        let ended = gone.iter().filter(|pod| !new.iter().any(|other| other.link == pod.link));
+        self.leftovers.sweep(ended.flat_map(|pod| pod.addresses.clone()));
         self.update_dns_clients(gone, new);
         self.update_fast_path_pods();
     }
+}
+
+fn missing(from: &[Attachment], of: &[Attachment]) -> Vec<Attachment> {
+    of.iter().filter(|pod| !from.contains(pod)).cloned().collect()
 }

@@ -12,6 +12,8 @@ impl Reconciler {
             let why = self.source.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
             obstacles
                 .push(format!("the agent has not listed the cluster from {} yet{why}", self.source.location));
+        } else if self.awaits_first_pod_list() {
+            obstacles.push("the agent is listing the cluster's pods, which policies here need".into());
         } else if obstacles.is_empty() && !(self.rules_known && self.settled) {
             obstacles.push("the agent is writing its rules".into());
         }
@@ -60,6 +62,9 @@ impl Reconciler {
     pub(super) fn publish_counters(&self) {
         let status = self.acceleration.status();
         self.around.metrics.fast_path_active.set(status.active.into());
+        let policy = self.policy_status().unwrap_or_default();
+        self.around.metrics.selected_pods.set(policy.selected_pods as i64);
+        self.around.metrics.watches_all_pods.set(self.pod_watch.is_on().into());
         if status.active {
             self.around.metrics.set_fast_path_packets(status.packets);
         }

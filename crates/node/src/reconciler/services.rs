@@ -13,8 +13,6 @@ use podwire_model::{Family, Kind};
 use super::Reconciler;
 use super::faults::Part;
 
-/// Nothing narrows what is allowed yet, so no connection ever has to be judged twice.
-pub(super) const EPOCH: u8 = 1;
 /// Reading and comparing all rules may take one part in this many of the reconciler's time.
 const SYNC_SHARE: u32 = 10;
 const RETRY: Duration = Duration::from_secs(1);
@@ -62,14 +60,27 @@ impl Reconciler {
 
     /// With `replan`, the layout may have changed too.
     pub(super) fn write_rules(&mut self, delta: &Delta, replan: bool, began: Instant) {
-        let layout = (replan || !self.rules_known).then(|| self.layout()).flatten();
+        let (pods_gone, pods_new) = self.take_pod_changes();
+        if self.awaits_first_pod_list() {
+            self.count_dropping_frontends(delta);
+            return self.open_health_checks();
+        }
+        if !self.rules_known {
+            self.distrust_stamps();
+        }
+        let raised = self.raise_epoch();
+        let layout = (replan || raised || !self.rules_known).then(|| self.layout()).flatten();
         let layout = layout.filter(|layout| layout != self.rules.layout() || !self.rules_known);
         self.rules_known &=
             layout.as_ref().is_none_or(|layout| layout.families == self.rules.layout().families);
-        if layout.is_some() || !delta.frontends.is_empty() || !delta.cluster_ips.is_empty() {
-            let (frontends, cluster_ips) = (&delta.frontends, &delta.cluster_ips);
-            self.edit_rules(Edits { layout: layout.as_ref(), frontends, cluster_ips, ..Edits::default() });
-        }
+        self.edit_rules(Edits {
+            layout: layout.as_ref(),
+            frontends: &delta.frontends,
+            cluster_ips: &delta.cluster_ips,
+            pods_gone: &pods_gone,
+            pods_new: &pods_new,
+            policy: Some(&delta.policy),
+        });
         if self.rules_known {
             self.sweeper.after_edits(&delta.frontends, self.rules.layout());
         } else {
@@ -86,12 +97,13 @@ impl Reconciler {
             self.open_health_checks();
         }
         if self.rules_known {
+            self.epochs.in_force = true;
             self.clear_backlog(began);
         }
     }
 
     /// When it fails, the next pass starts from what the kernel holds.
-    pub(super) fn edit_rules(&mut self, edits: Edits) {
+    fn edit_rules(&mut self, edits: Edits) {
         if self.rules_known
             && let Err(error) = self.rules.edit(edits)
         {
@@ -106,8 +118,12 @@ impl Reconciler {
     fn sync_rules(&mut self, layout: &Layout) -> bool {
         let began = Instant::now();
         let tables = self.compiler.tables();
-        let outcome = self.faults.check(Part::Rules, self.rules.sync(layout, tables, &self.pods));
+        let outcome = self.faults.check(Part::Rules, self.rules.sync(layout, tables, &self.compiled_pods));
         let was_known = std::mem::replace(&mut self.rules_known, outcome.is_some());
+        if self.rules_known {
+            self.resync_domains();
+        }
+        let tables = self.compiler.tables();
         self.next_rules_sync = began + began.elapsed() * SYNC_SHARE;
         if was_known && outcome == Some(false) {
             return false;
@@ -129,6 +145,7 @@ impl Reconciler {
             && self.sync_rules(&self.rules.layout().clone())
         {
             self.repaired("the nftables rules");
+            self.distrust_stamps();
         }
     }
 
@@ -214,7 +231,7 @@ impl Reconciler {
             service_ranges: if services.enabled { network.service_ranges.clone() } else { Vec::new() },
             node_port_ranges,
             localhost_node_ports: services.localhost_node_ports,
-            epoch: EPOCH,
+            epoch: self.epochs.current(),
         })
     }
 }

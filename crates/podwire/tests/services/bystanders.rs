@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 
-use podwire_model::addr::octets;
 use socket2::{Domain, SockRef, Socket, Type};
 
 use crate::support::*;
@@ -72,19 +71,6 @@ fn f13_svc_32_a_segment_outside_the_window_resets_nothing() {
         let one_way = outside.connect_from(Tcp, ([198, 51, 100, 1], 0), (server.address(V4), 80)).unwrap();
         assert_eq!(one_way.ask().unwrap(), one_way.ask_with(100_000).unwrap());
     });
-}
-
-const STRAY_ACK: u32 = 0x5eed_5eed;
-
-fn segment(from: SocketAddr, to: SocketAddr, sequence: u32) -> Vec<u8> {
-    let ports = [from.port(), to.port()].map(u16::to_be_bytes).concat();
-    let numbers = [sequence, STRAY_ACK].map(u32::to_be_bytes).concat();
-    let mut segment = [&ports[..], &numbers, &[0x50, 0x10, 0xff, 0xff, 0, 0, 0, 0], b"late"].concat();
-    let summed =
-        [octets(from.ip()), octets(to.ip()), vec![0, 6, 0, segment.len() as u8], segment.clone()].concat();
-    let sum: u32 = summed.chunks(2).map(|pair| u32::from(pair[0]) << 8 | u32::from(pair[1])).sum();
-    segment[16..18].copy_from_slice(&(!((sum % 0xffff) as u16)).to_be_bytes());
-    segment
 }
 
 #[test]

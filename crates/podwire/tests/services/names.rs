@@ -78,31 +78,39 @@ fn with_loopback_stub(lab: &Lab, test: impl FnOnce()) {
 
 #[test]
 fn f20_no_lookup_needs_a_retry_and_no_syn_is_sent_twice() {
-    let clients = ["client-a", "client-b", "client-c", "client-d"];
-    in_labs(&[clients.map(|name| pod(name, 0)).concat(), service("web", "")], |lab| {
-        lab.outside().respond(Tcp, 443).unwrap();
-        std::thread::scope(|scope| {
-            for (client, family) in clients.map(|name| lab.pod(name)).into_iter().zip([V4, V4, V6, V6]) {
-                scope.spawn(move || {
-                    let server = family.first(&lab.dns_addresses()).unwrap();
-                    for round in 0..250 {
-                        let flow = client.connect(Udp, (server, 53)).unwrap();
-                        [A, AAAA]
-                            .iter()
-                            .for_each(|&kind| flow.socket().write_all(&query(WEB, kind)).unwrap());
-                        assert_eq!([(); 2].map(|()| receive(&flow, 0).unwrap()), [FOUND; 2]);
-                        // Both pods of a family dial from the same port, so only the masquerade tells them apart.
-                        let (from, to) =
-                            ((client.address(family), 20_000 + round), (lab.outside().address(family), 443));
-                        client.connect_from(Tcp, from, to).unwrap().ask().unwrap();
-                    }
-                    assert_eq!(repeated_syns(&client), 0);
-                });
-            }
-        });
-        // With no entry to make, there is no race to lose.
-        assert_eq!(sh(&lab.node(0), "conntrack -L -p udp --dport 53 --orig-dst 10.96.0.10"), "");
-    });
+    let clients = ["client-a", "open-a", "client-b", "open-b"];
+    let two_under_policy =
+        "---\n{kind: NetworkPolicy, metadata: {name: out}, spec: {podSelector: {matchLabels: {app: client}},
+        egress: [{ports: [{port: 53, protocol: UDP}, {port: 443}]}]}}\n";
+    in_labs(
+        &[clients.map(|name| pod(name, 0)).concat(), service("web", ""), two_under_policy.into()],
+        |lab| {
+            lab.outside().respond(Tcp, 443).unwrap();
+            std::thread::scope(|scope| {
+                for (client, family) in clients.map(|name| lab.pod(name)).into_iter().zip([V4, V4, V6, V6]) {
+                    scope.spawn(move || {
+                        let server = family.first(&lab.dns_addresses()).unwrap();
+                        for round in 0..250 {
+                            let flow = client.connect(Udp, (server, 53)).unwrap();
+                            [A, AAAA]
+                                .iter()
+                                .for_each(|&kind| flow.socket().write_all(&query(WEB, kind)).unwrap());
+                            assert_eq!([(); 2].map(|()| receive(&flow, 0).unwrap()), [FOUND; 2]);
+                            // Both pods of a family dial from the same port, so only the masquerade tells them apart.
+                            let (from, to) = (
+                                (client.address(family), 20_000 + round),
+                                (lab.outside().address(family), 443),
+                            );
+                            client.connect_from(Tcp, from, to).unwrap().ask().unwrap();
+                        }
+                        assert_eq!(repeated_syns(&client), 0);
+                    });
+                }
+            });
+            // With no entry to make, there is no race to lose.
+            assert_eq!(sh(&lab.node(0), "conntrack -L -p udp --dport 53 --orig-dst 10.96.0.10"), "");
+        },
+    );
 }
 
 #[test]

@@ -184,3 +184,18 @@ pub fn metric(lab: &Lab, name: &str) -> Option<f64> {
     let page = get(&lab.node(0), ([127, 0, 0, 1], 10249), "/metrics").unwrap();
     page.body.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
 }
+
+pub const STRAY_ACK: u32 = 0x5eed_5eed;
+
+/// A TCP segment with data and the flag ACK, as from the middle of a connection.
+pub fn segment(from: SocketAddr, to: SocketAddr, sequence: u32) -> Vec<u8> {
+    let ports = [from.port(), to.port()].map(u16::to_be_bytes).concat();
+    let numbers = [sequence, STRAY_ACK].map(u32::to_be_bytes).concat();
+    let mut segment = [&ports[..], &numbers, &[0x50, 0x10, 0xff, 0xff, 0, 0, 0, 0], b"late"].concat();
+    let summed =
+        [addr::octets(from.ip()), addr::octets(to.ip()), vec![0, 6, 0, segment.len() as u8], segment.clone()]
+            .concat();
+    let sum: u32 = summed.chunks(2).map(|pair| u32::from(pair[0]) << 8 | u32::from(pair[1])).sum();
+    segment[16..18].copy_from_slice(&(!((sum % 0xffff) as u16)).to_be_bytes());
+    segment
+}

@@ -1,0 +1,98 @@
+//! What policy asks of the agent besides rules: the cluster's pods, new epochs, and pods' admission.
+
+use std::time::Duration;
+
+use podwire_compile::{Admission, PodList};
+use podwire_model::dns::PodRecords;
+use podwire_model::gates::{PolicyDelta, Subject};
+use podwire_model::host::Attachment;
+use podwire_model::report::PolicyStatus;
+
+use super::Reconciler;
+use super::faults::Part;
+use super::pod_watch::PATIENCE;
+
+/// How long a pod waits for its Pod object when no known policy could restrict it. If the watches lag,
+/// a policy may be on its way too.
+const LABEL_WAIT: Duration = Duration::from_secs(3);
+
+impl Reconciler {
+    /// After each compilation.
+    pub(super) fn follow_policy(&mut self, delta: &PolicyDelta) {
+        self.epochs.due |= delta.narrows;
+        let needed = self.compiler.needs_pod_list();
+        self.pod_watch.set_needed(needed || self.names_need_pods());
+        let overdue = (needed && self.pod_watch.list() == PodList::Overdue).then(|| {
+            format!(
+                "the cluster's pods could not be listed within {PATIENCE:?}, so policy admits no other \
+                 node's pod by its labels; check the API server, and the agent's right to list pods"
+            )
+        });
+        self.faults.set(Part::PodList, overdue);
+    }
+
+    pub(super) fn names_need_pods(&self) -> bool {
+        self.settings.dns.enabled && self.settings.dns.pod_records == PodRecords::Verified
+    }
+
+    /// The last agent's rules know the cluster's pods, and stay until this one does.
+    pub(super) fn awaits_first_pod_list(&self) -> bool {
+        !self.settled && self.compiler.needs_pod_list() && self.pod_watch.list() != PodList::Complete
+    }
+
+    /// For when the kernel may have stamped connections under other rules than the present ones.
+    pub(super) fn distrust_stamps(&mut self) {
+        self.epochs.due |= !self.compiler.tables().policy.subjects.is_empty();
+    }
+
+    /// Says whether the rules need the new epoch. The fast path has it first, so that it stops carrying
+    /// connections before the rules are there to judge them.
+    pub(super) fn raise_epoch(&mut self) -> bool {
+        let raised = self.epochs.raise_if_due();
+        if raised {
+            self.around.metrics.epochs.inc();
+            self.update_fast_path_epoch();
+        }
+        raised
+    }
+
+    /// Why a pod that is in the rules may not start yet. It came `waited` ago.
+    pub(super) fn objection_to(&self, pod: &Attachment, waited: Duration) -> Option<String> {
+        let name = pod.pod.as_ref().map_or_else(|| pod.link.clone(), ToString::to_string);
+        let api_answers = self.around.feedback.is_some() && self.source.error.is_none();
+        let because = self.source.error.as_ref().map(|error| format!(" ({error})")).unwrap_or_default();
+        match self.compiler.admission(pod) {
+            Admission::NeedsLabels(policy) => Some(format!(
+                "pod {name} is cut off, because {policy} may select it and the API has not shown the \
+                 agent its Pod and Namespace objects{because}"
+            )),
+            Admission::NeedsPodList => Some(format!(
+                "pod {name} waits for the list of the cluster's pods, which its policy needs{because}"
+            )),
+            Admission::Unknown if api_answers && waited < LABEL_WAIT => {
+                Some(format!("pod {name} waits for its Pod object"))
+            }
+            Admission::Unknown | Admission::Granted => None,
+        }
+    }
+
+    /// What keeps pods waiting for longer than is usual.
+    pub(super) fn objections(&self) -> impl Iterator<Item = String> {
+        let waits = self.pods.iter().map(|pod| (pod, self.since_arrival(pod)));
+        waits
+            .filter(|(_, waited)| *waited >= LABEL_WAIT)
+            .filter_map(|(pod, waited)| self.objection_to(pod, waited))
+    }
+
+    pub(super) fn policy_status(&self) -> Option<PolicyStatus> {
+        let subjects = &self.compiler.tables().policy.subjects;
+        let selected = || self.pods.iter().filter_map(|pod| subjects.get(pod.addresses.first()?));
+        let audited = |it: &Subject| it.egress.stages().chain(it.ingress.stages()).any(|stage| stage.audit);
+        self.settings.policy.enabled.then(|| PolicyStatus {
+            policies: self.compiler.policy_count(),
+            selected_pods: selected().count(),
+            audited_pods: selected().filter(|subject| audited(subject)).count(),
+            watches_all_pods: self.pod_watch.is_on(),
+        })
+    }
+}
