@@ -13,6 +13,11 @@ imagePullSecrets: []
 cni:
   binDir: /opt/cni/bin
   confDir: /etc/cni/net.d
+  # Where it keeps the pods' network namespaces.
+  netnsDir: /var/run/netns
+
+# `podwire why` may probe from inside pods, which takes SYS_ADMIN. Without a value, as fastPath, which takes it too.
+podProbes: null
 
 # Create the Service kube-system/kube-dns, unless the cluster has one already.
 createDnsService: true
@@ -75,6 +80,14 @@ dns:
     ttl: 30
   # Answer a pod's search path in one round trip.
   autopath: false
+
+policy:
+  # false ignores NetworkPolicies and ClusterNetworkPolicies: every pod is open.
+  enabled: true
+  # Report what policy denies, and let it through.
+  audit: false
+  # Seconds for which a domainNames rule admits an address at least, whatever the answer's TTL.
+  minDomainTtl: 60
 
 # Zero leaves the kernel's value alone.
 conntrack:

@@ -99,6 +99,7 @@ start_kubelet() {
         "DNS:$node,IP:$(address4 "$node"),IP:$(address6 "$node")"
     put "$node" /etc/kubernetes/kubelet.conf <"$PKI/$node.conf"
     put "$node" /etc/kubernetes/pki/ca.crt <"$PKI/ca.crt"
+    on "$node" mkdir -p /etc/kubernetes/manifests
     put "$node" /var/lib/kubelet/config.yaml <<END
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
@@ -109,6 +110,7 @@ tlsPrivateKeyFile: $PKI/$node.key
 clusterDNS: [$DNS_IP]
 clusterDomain: cluster.local
 maxPods: $MAX_PODS
+staticPodPath: /etc/kubernetes/manifests
 # The machine is not kubelet's to manage: no sysctls, no eviction, no image collection.
 protectKernelDefaults: true
 oomScoreAdj: 0

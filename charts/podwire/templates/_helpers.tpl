@@ -30,9 +30,13 @@ and default/kubernetes has the first. `helm template` sees no cluster, and gets 
 
 {{/* The agent's configuration file, as JSON. */}}
 {{- define "podwire.settings" -}}
-{{- $settings := pick .Values "routing" "fastPath" "mtu" "noMasquerade" "services" "dns" "conntrack" "healthPort" "metricsAddress" | deepCopy }}
+{{- $settings := pick .Values "routing" "fastPath" "mtu" "noMasquerade" "services" "dns" "policy" "conntrack" "healthPort" "metricsAddress" | deepCopy }}
 {{- if .Values.dns.enabled }}
   {{- $_ := set $settings.dns "address" (include "podwire.dnsAddress" .) }}
+{{- end }}
+{{- /* During an upgrade, agents from before policy read this file too, and refuse keys they do not know. */}}
+{{- if eq (toJson $settings.policy) `{"audit":false,"enabled":true,"minDomainTtl":60}` }}
+  {{- $_ := unset $settings "policy" }}
 {{- end }}
 {{- toPrettyJson $settings }}
 {{- end }}
@@ -41,6 +45,12 @@ and default/kubernetes has the first. `helm template` sees no cluster, and gets 
 {{- define "podwire.settingsChecksum" -}}
 {{- $settings := include "podwire.settings" . | fromJson }}
 {{- set $settings "dns" (pick $settings.dns "enabled" "address" "domain" "podRecords") | toJson | sha256sum }}
+{{- end }}
+
+{{/* enforced, audited or ignored. `helm upgrade --reuse-values` can leave out the defaults. */}}
+{{- define "podwire.policy" -}}
+{{- $policy := .Values.policy | default dict }}
+{{- dig "enabled" true $policy | ternary (dig "audit" false $policy | ternary "audited" "enforced") "ignored" }}
 {{- end }}
 
 {{- define "podwire.healthPort" -}}

@@ -1,3 +1,4 @@
+{{- $probes := kindIs "bool" .Values.podProbes | ternary .Values.podProbes .Values.fastPath -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -55,6 +56,7 @@ spec:
             - {{ printf "--cni-bin-dir-on-host=%s" .Values.cni.binDir | quote }}
             - {{ printf "--cni-conf-dir-on-host=%s" .Values.cni.confDir | quote }}
             - --sysctl-dir=/host/sysctl/net
+            - --netns-dir=/host/netns
           env:
             - name: NODE_NAME
               valueFrom:
@@ -92,8 +94,10 @@ spec:
               add:
                 - NET_ADMIN
                 - NET_BIND_SERVICE
-                {{- if .Values.fastPath }}
-                # CAP_BPF is not enough to read the conntrack module's BTF.
+                # For the echo requests of `why` and `doctor`.
+                - NET_RAW
+                {{- if or .Values.fastPath $probes }}
+                # CAP_BPF is not enough to read the conntrack module's BTF, and a probe enters a pod's namespace.
                 - SYS_ADMIN
                 {{- end }}
           volumeMounts:
@@ -105,6 +109,9 @@ spec:
             - {name: cni-conf, mountPath: /host/cni/net.d}
             # A container's own /proc/sys is read-only.
             - {name: sysctl, mountPath: /host/sysctl/net}
+            {{- if $probes }}
+            - {name: netns, mountPath: /host/netns, readOnly: true, mountPropagation: HostToContainer}
+            {{- end }}
       volumes:
         - name: settings
           configMap: {name: podwire-agent}
@@ -118,3 +125,7 @@ spec:
           hostPath: {path: {{ .Values.cni.confDir | quote }}, type: DirectoryOrCreate}
         - name: sysctl
           hostPath: {path: /proc/sys/net, type: Directory}
+        {{- if $probes }}
+        - name: netns
+          hostPath: {path: {{ .Values.cni.netnsDir | default "/var/run/netns" | quote }}, type: DirectoryOrCreate}
+        {{- end }}

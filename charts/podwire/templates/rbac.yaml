@@ -35,9 +35,23 @@ rules:
     resources: [servicecidrs]
     verbs: [list, watch]
   {{- end }}
-  {{- if .Values.dns.enabled }}
+  {{- $policy := ne (include "podwire.policy" .) "ignored" }}
+  {{- if or $policy .Values.dns.enabled }}
   - apiGroups: [""]
-    resources: [namespaces{{ if eq .Values.dns.podRecords "verified" }}, pods{{ end }}]
+    resources: [namespaces{{ if or $policy (eq .Values.dns.podRecords "verified") }}, pods{{ end }}]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if $policy }}
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list, watch]
+  - apiGroups: [policy.networking.k8s.io]
+    resources: [clusternetworkpolicies]
+    verbs: [list, watch]
+  # To notice when that kind is installed.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [clusternetworkpolicies.policy.networking.k8s.io]
     verbs: [list, watch]
   {{- end }}
 ---

@@ -8,7 +8,7 @@ use podwire_model::settings::Settings;
 use serde_json::Value;
 
 /// Values that shape the Kubernetes objects, and never reach the agent's file.
-const CHART_ONLY: [&str; 8] = [
+const CHART_ONLY: [&str; 9] = [
     "apiServer",
     "cni",
     "createDnsService",
@@ -16,6 +16,7 @@ const CHART_ONLY: [&str; 8] = [
     "imagePullSecrets",
     "nodeSelector",
     "podAnnotations",
+    "podProbes",
     "resources",
 ];
 

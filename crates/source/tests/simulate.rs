@@ -40,6 +40,7 @@ scenarios! {
     eps_9_hand_written_endpoints
     kubectl_dump
     nodes_and_ranges
+    pol_3_11_23_policies
 }
 
 fn play(name: &str) {
@@ -234,6 +235,32 @@ fn def_4_low_addresses_are_given_last_and_a_full_range_is_an_error() {
     assert_eq!(apply(0..14).unwrap(), (17..=30).chain([10]).collect());
     assert_eq!(apply(14..29).unwrap(), (1..=30).collect());
     assert!(apply(29..30).unwrap_err().to_string().contains("no IPv4 ClusterIP is free"));
+}
+
+#[test]
+fn a_relabelled_pod_is_the_same_pod_and_a_deleted_one_comes_back_as_another() {
+    let web = |app| {
+        let template = format!("{{metadata: {{labels: {{app: {app}}}}}}}");
+        format!("{{kind: Deployment, metadata: {{name: web}}, spec: {{template: {template}}}}}")
+    };
+    let pod = |cluster: &Simulation| {
+        let pods = cluster.changes().into_iter().find_map(|change| match change {
+            Change::Put(Object::Pod(pod)) => Some(pod),
+            _ => None,
+        });
+        pods.unwrap()
+    };
+    let mut cluster = applied(&web("old"));
+    let first = pod(&cluster);
+    cluster.apply(&manifests::parse(&[Input::new("test", web("new"))]).unwrap()).unwrap();
+    let same = pod(&cluster);
+    assert_eq!(
+        (&same.uid, &same.addresses, same.labels.get("app")),
+        (&first.uid, &first.addresses, Some("new"))
+    );
+    cluster.delete("pod", "web-0").unwrap();
+    let next = pod(&cluster);
+    assert!(next.uid != first.uid && next.addresses.is_empty());
 }
 
 #[test]

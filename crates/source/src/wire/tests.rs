@@ -6,7 +6,7 @@ use serde_json::json;
 use super::*;
 
 /// Answers of a Kubernetes 1.34 API server, each in both of its encodings.
-const CAPTURED: [(Kind, &str); 7] = [
+const CAPTURED: [(Kind, &str); 9] = [
     (Kind::Namespace, "namespace"),
     (Kind::Node, "node"),
     (Kind::Pod, "pod"),
@@ -14,6 +14,8 @@ const CAPTURED: [(Kind, &str); 7] = [
     (Kind::Service, "external-name"),
     (Kind::EndpointSlice, "slice"),
     (Kind::ServiceCIDR, "service-cidr"),
+    (Kind::Pod, "mirror-pod"),
+    (Kind::NetworkPolicy, "network-policy"),
 ];
 
 fn captured(name: &str) -> (Value, Vec<u8>) {
@@ -84,7 +86,11 @@ fn damaged_protobuf_never_panics_and_keeps_its_name_when_cut() {
         }
         let reading = read(kind, Encoded::CutShort(&whole[..40]));
         assert_eq!(reading.reference.name.name.as_str(), json["metadata"]["name"]);
-        assert!(reading.object.is_none() && reading.problems.len() == 1);
+        assert_eq!(reading.problems.len(), 1);
+        match reading.object {
+            Some(Object::Policy(it)) => assert_eq!((it.ingress, it.egress), (Some(vec![]), Some(vec![]))),
+            other => assert!(other.is_none() && kind != Kind::NetworkPolicy),
+        }
     }
 }
 

@@ -10,17 +10,17 @@ use crate::api::{Api, Scope};
 
 const FIRST: &str = "resourceVersion=0&limit=500";
 
-struct Updates(Receiver<Update>);
+pub struct Updates(Receiver<Update>);
 
 impl Updates {
-    fn of(api: Api, scope: Scope) -> Updates {
+    pub fn of(api: Api, scope: Scope) -> Updates {
         let (sender, receiver) = mpsc::channel(64);
         tokio::spawn(async move { api.watch(scope, sender).await });
         Updates(receiver)
     }
 
     /// In short: `+put -removed !refused`.
-    async fn next(&mut self) -> String {
+    pub async fn next(&mut self) -> String {
         let short = |change: &Change| match change {
             Change::Put(object) => format!("+{}", object.reference().name),
             Change::Remove(object) => format!("-{}", object.name),
@@ -28,12 +28,13 @@ impl Updates {
         };
         match soon(self.0.recv()).await.unwrap() {
             Update::Changes(changes) => changes.iter().map(short).collect::<Vec<_>>().join(" "),
+            Update::LocalPods(changes) => format!("own: {}", changes.iter().map(short).collect::<String>()),
             Update::Health(fault) => fault.unwrap_or("healthy".into()),
             other => format!("{other:?}"),
         }
     }
 
-    async fn expect(&mut self, updates: &[&str]) {
+    pub async fn expect(&mut self, updates: &[&str]) {
         for update in updates {
             assert_eq!(self.next().await, *update);
         }

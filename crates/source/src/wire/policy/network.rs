@@ -207,7 +207,7 @@ impl Block {
         let hole = |(field, text): (String, &String)| match range(&field, text)? {
             hole if hole != whole && whole.contains(&hole) => Ok(hole),
             hole => {
-                let cause = format!("is {hole}, which is not a part of {whole}");
+                let cause = format!("is {hole}, which is not a proper part of {whole}");
                 Err(Fault::new("InvalidRange", &field, cause, "use a smaller range within cidr"))
             }
         };
