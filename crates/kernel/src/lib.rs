@@ -9,12 +9,16 @@ pub mod fastpath;
 pub mod foreign;
 mod netlink;
 pub mod netns;
+pub mod nflog;
 mod nft;
+pub mod packet;
+pub mod path_mtu;
 pub mod route;
 pub mod rules;
 pub mod sysctl;
 
 pub use error::{Context, Error, Result};
+pub use nft::Trace;
 
 /// Hands the allocator's free pages back to the kernel, as after a first sync, which needs many once.
 #[allow(unsafe_code)]

@@ -1,6 +1,7 @@
 //! Blocking request and reply over a netlink socket. What the payloads mean is the caller's business.
 
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 
 use netlink_packet_core::{NLM_F_ACK, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR};
 use netlink_packet_core::{NetlinkBuffer, NlasIterator};
@@ -117,6 +118,12 @@ impl Socket {
             }
         }
         Err(io::Error::new(io::ErrorKind::Interrupted, "another program kept changing the list"))
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
     }
 }
 

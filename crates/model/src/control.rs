@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::flow::{FlowBatch, FlowQuery, Tenancy};
 use crate::host::Attachment;
 use crate::inspection::Inspection;
+use crate::probe::{Check, Finding};
 use crate::report::{NameRecord, PodReport, RouteReport, ServiceReport, Status};
 use crate::{Name, ObjectName};
 
@@ -39,6 +40,8 @@ pub enum Request {
     Tenancies,
     /// The node as it is: CNI files, links, routes and other programs' rules.
     Inspect,
+    /// Read-backs and probes, all made at once.
+    Examine(Vec<Check>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +58,8 @@ pub enum Reply {
     Flows(FlowBatch),
     Tenancies(Vec<Tenancy>),
     Inspection(Box<Inspection>),
+    /// One for each check, in their order.
+    Findings(Vec<Finding>),
     /// Not now, with the reason; asking again later may work.
     NotReady(String),
     Failed(String),

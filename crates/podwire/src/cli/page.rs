@@ -102,10 +102,18 @@ impl Page {
     }
 }
 
-/// In ASCII only, because JSON lets some control characters stand as they are.
 pub fn json(value: &impl Serialize) -> Result<String> {
+    ascii(&serde_json::to_string_pretty(value)?)
+}
+
+pub fn json_line(value: &impl Serialize) -> Result<String> {
+    ascii(&serde_json::to_string(value)?)
+}
+
+/// JSON lets some control characters stand as they are.
+fn ascii(json: &str) -> Result<String> {
     let mut text = String::new();
-    for c in serde_json::to_string_pretty(value)?.chars() {
+    for c in json.chars() {
         match c {
             '\n' | ' '..='~' => text.push(c),
             _ => c.encode_utf16(&mut [0; 2]).iter().try_for_each(|unit| write!(text, "\\u{unit:04x}"))?,

@@ -2,6 +2,7 @@
 
 mod answer;
 mod find;
+mod follow;
 pub mod socket;
 
 use std::path::PathBuf;
@@ -15,10 +16,12 @@ use podwire_source::api::{AgentPod, Api};
 
 pub use self::answer::{Answer, Document, Failure};
 pub use self::find::Whereabouts;
+pub use self::follow::Feed;
 
 /// Each is a connection through the API server and a process on a node.
-const AT_ONCE: usize = 32;
+pub const AT_ONCE: usize = 32;
 
+#[derive(Clone)]
 pub struct Agents {
     /// Where they were found, such as "in the lab".
     pub place: String,
@@ -27,6 +30,7 @@ pub struct Agents {
     timeout: Duration,
 }
 
+#[derive(Clone)]
 enum Way {
     Socket(PathBuf),
     Exec(Box<Api>, AgentPod),
@@ -46,6 +50,11 @@ impl Agents {
         let mut answers: Vec<_> = asked.buffer_unordered(AT_ONCE).collect().await;
         answers.sort_by(|a, b| a.node.cmp(&b.node));
         answers
+    }
+
+    pub async fn ask_one<T>(&self, node: &Name, request: &Request, pick: Pick<T>) -> Answer<T> {
+        let way = self.nodes.iter().find(|(name, _)| name == node).map(|(_, way)| way);
+        self.ask(node, way.unwrap_or(&Way::None(Failure::NoAgent)), request, pick).await
     }
 
     /// The first good answer, or else the failures of the few that were tried.

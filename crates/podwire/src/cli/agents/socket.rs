@@ -14,8 +14,7 @@ pub fn local() -> PathBuf {
     Path::new(DEFAULT_RUN_DIR).join(SOCKET_FILE)
 }
 
-/// The reply, as its line of JSON.
-pub async fn ask(path: &Path, request: &Request) -> Result<Vec<u8>> {
+pub async fn send(path: &Path, request: &Request) -> Result<UnixStream> {
     let mut stream = UnixStream::connect(path).await.map_err(|error| match error.kind() {
         ErrorKind::PermissionDenied => {
             anyhow!("only root may use {}; use sudo, or --kubeconfig", path.display())
@@ -27,6 +26,12 @@ pub async fn ask(path: &Path, request: &Request) -> Result<Vec<u8>> {
     })?;
     let line = serde_json::to_string(request)? + "\n";
     stream.write_all(line.as_bytes()).await.context("the agent hung up")?;
+    Ok(stream)
+}
+
+/// The reply, as its line of JSON.
+pub async fn ask(path: &Path, request: &Request) -> Result<Vec<u8>> {
+    let stream = send(path, request).await?;
     let mut reply = Vec::new();
     let mut stream = BufReader::new(stream).take(MAX_REPLY_MIB << 20);
     stream.read_until(b'\n', &mut reply).await.context("the agent hung up")?;
