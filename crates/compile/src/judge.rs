@@ -85,7 +85,7 @@ pub(crate) fn judge_lookup<'a>(tables: &PolicyTables, gate: &'a Gate, protocol: 
             Peers::Anyone => true,
             Peers::Group(id) => in_group(id),
             Peers::Block(id) => tables.blocks.get(id).is_some_and(|block| block.dns),
-            Peers::Domain(_) => false,
+            Peers::Domain(_) | Peers::Unlisted { .. } => false,
         };
         peer && match &clause.ports {
             Ports::Any => true,
@@ -120,11 +120,36 @@ pub fn open_ports(tables: &PolicyTables, direction: Direction, client: IpAddr, s
     let Some(subject) = tables.subjects.get(&own).filter(|_| client != server) else {
         return Openings { ports: PortSet::all(), portless: true };
     };
+    let mut ports = match subject.held {
+        true => PortSet::default(),
+        false => gate_ports(tables, subject.gate(direction), peer, server, &[]),
+    };
+    if tables.dns_addresses.contains(&server) {
+        for protocol in DNS_PROTOCOLS {
+            let lookup = PortSet::from_iter([PortRange::one(protocol, DNS_PORT)]);
+            ports = if allows(Some((protocol, DNS_PORT))) {
+                ports.union(&lookup)
+            } else {
+                ports.without(&lookup)
+            };
+        }
+    }
+    Openings { ports, portless: allows(None) }
+}
+
+/// The ports that a gate's own rules open to a peer. At an egress gate, the peer is the server.
+pub fn gate_ports(
+    tables: &PolicyTables,
+    gate: &Gate,
+    peer: IpAddr,
+    server: IpAddr,
+    names: &[Name],
+) -> PortSet {
     let mut open = PortSet::default();
-    let mut undecided = if subject.held { PortSet::default() } else { PortSet::all() };
-    for stage in subject.gate(direction).stages() {
+    let mut undecided = PortSet::all();
+    for stage in gate.stages() {
         let mut passed = PortSet::default();
-        for clause in stage.clauses.iter().filter(|clause| has_peer(tables, clause, peer, &[])) {
+        for clause in stage.clauses.iter().filter(|clause| has_peer(tables, clause, peer, names)) {
             let matched = match &clause.ports {
                 Ports::Any => undecided.clone(),
                 Ports::Numbers(_, ports) => undecided.intersection(ports),
@@ -143,18 +168,7 @@ pub fn open_ports(tables: &PolicyTables, direction: Direction, client: IpAddr, s
         }
         undecided = if stage.tier == Tier::Namespace { passed } else { undecided.union(&passed) };
     }
-    let mut ports = open.union(&undecided);
-    if tables.dns_addresses.contains(&server) {
-        for protocol in DNS_PROTOCOLS {
-            let lookup = PortSet::from_iter([PortRange::one(protocol, DNS_PORT)]);
-            ports = if allows(Some((protocol, DNS_PORT))) {
-                ports.union(&lookup)
-            } else {
-                ports.without(&lookup)
-            };
-        }
-    }
-    Openings { ports, portless: allows(None) }
+    open.union(&undecided)
 }
 
 /// The end whose gate is asked, and its peer.
@@ -166,10 +180,13 @@ fn ends(direction: Direction, client: IpAddr, server: IpAddr) -> (IpAddr, IpAddr
 }
 
 fn has_peer(tables: &PolicyTables, clause: &Clause, peer: IpAddr, names: &[Name]) -> bool {
+    let in_group = |id| members_at(tables, id, peer).next().is_some();
+    let in_block = |id| tables.blocks.get(id).is_some_and(|block| block.contains(peer));
     match &clause.peers {
         Peers::Anyone => true,
-        Peers::Group(id) => members_at(tables, id, peer).next().is_some(),
-        Peers::Block(id) => tables.blocks.get(id).is_some_and(|block| block.contains(peer)),
+        Peers::Group(id) => in_group(id),
+        Peers::Block(id) => in_block(id),
+        Peers::Unlisted { ranges, pods } => in_block(ranges) && !in_group(pods),
         Peers::Domain(pattern) => names.iter().any(|name| pattern.matches(name)),
     }
 }

@@ -1,8 +1,12 @@
 //! Facts in, findings out. There is no I/O here, and every verdict comes from the compiled Tables.
 
 mod cluster;
+pub mod doctor;
 pub mod fix;
 pub mod near;
+pub mod plan;
+pub mod reach;
+pub mod why;
 
 pub use cluster::Cluster;
 pub use fix::Fix;

@@ -2,17 +2,27 @@
 
 mod agent;
 mod agents;
+mod completions;
 mod demo;
 mod dns;
+mod doctor;
+mod fix;
+mod flows;
+mod invocation;
 mod lab;
 mod page;
+mod plan;
 mod query;
+mod reach;
 mod show;
 mod status;
+mod survey;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use self::invocation::Invocation;
 
 /// The whole network of a Kubernetes cluster in one binary.
 #[derive(Parser)]
@@ -26,6 +36,14 @@ struct Cli {
 enum Command {
     /// Say whether each node's network is well
     Status(status::Args),
+    /// Check the whole cluster, or one node, and name each root cause with its fix
+    Doctor(doctor::Args),
+    /// Follow connections as they open, and packets as they are dropped
+    Flows(flows::Args),
+    /// Show who can talk to whom, or what a change opens and closes
+    Reach(reach::Args),
+    /// Check an address plan for overlaps and room, or propose one
+    Plan(plan::Args),
     /// List a node's routes, Services, pods or DNS names
     Show(show::Args),
     /// Show real requests crossing a small cluster, then remove it
@@ -34,6 +52,8 @@ enum Command {
     Lab(lab::Args),
     /// Carry a CoreDNS configuration over
     Dns(dns::Args),
+    /// Print the script that completes podwire's commands in a shell
+    Completions(completions::Args),
     /// Run a node's agent
     Agent(agent::Args),
     #[command(hide = true)]
@@ -41,17 +61,32 @@ enum Command {
 }
 
 pub fn run() -> ExitCode {
-    let outcome = match Cli::parse().command {
-        Command::Status(args) => status::run(args),
-        Command::Show(args) => show::run(args),
-        Command::Demo(args) => demo::run(args),
-        Command::Lab(args) => lab::run(args),
-        Command::Dns(args) => dns::run(args),
-        Command::Agent(args) => agent::run(args),
-        Command::Query(args) => query::run(args),
+    let outcome = match Invocation::new(Cli::command(), std::env::args_os().collect()) {
+        Invocation::Command(command, words) => {
+            let parsed = Cli::from_arg_matches(&command.get_matches_from(words));
+            dispatch(parsed.unwrap_or_else(|error| error.exit()).command)
+        }
+        Invocation::Completion(command, words) => completions::for_kubectl(command, words),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("podwire: {error:#}");
         ExitCode::FAILURE
     })
+}
+
+fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Status(args) => status::run(args),
+        Command::Doctor(args) => Ok(doctor::run(args)),
+        Command::Flows(args) => flows::run(args),
+        Command::Reach(args) => reach::run(args),
+        Command::Plan(args) => Ok(plan::run(args)),
+        Command::Show(args) => show::run(args),
+        Command::Demo(args) => demo::run(args),
+        Command::Lab(args) => lab::run(args),
+        Command::Dns(args) => dns::run(args),
+        Command::Completions(args) => completions::run(args, Cli::command()),
+        Command::Agent(args) => agent::run(args),
+        Command::Query(args) => query::run(args),
+    }
 }

@@ -6,6 +6,7 @@ mod changes;
 mod domains;
 mod guards;
 mod lookups;
+mod matrix;
 mod rules;
 #[allow(dead_code, unused_imports)] // The Service tests use the rest.
 #[path = "../services/support.rs"]

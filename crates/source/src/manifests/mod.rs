@@ -37,6 +37,11 @@ impl Manifest {
         }
     }
 
+    /// Leaves out the items of lists that `unwanted` picks, given the keys that lead to the list.
+    pub(crate) fn prune(&mut self, mut unwanted: impl FnMut(&[&str], Field) -> bool) {
+        self.body.prune(&mut Vec::new(), &mut |keys, item| unwanted(keys, Field::root(&self.file, item)));
+    }
+
     pub(crate) fn root(&self) -> Field<'_> {
         Field::root(&self.file, &self.body)
     }
@@ -107,13 +112,18 @@ pub fn read(paths: &[impl AsRef<Path>]) -> Result<Vec<Manifest>, Errors> {
 }
 
 pub fn parse(inputs: &[Input]) -> Result<Vec<Manifest>, Errors> {
+    parse_implying(inputs, None)
+}
+
+/// A document without a kind has this one.
+pub(crate) fn parse_implying(inputs: &[Input], kind: Option<&str>) -> Result<Vec<Manifest>, Errors> {
     let mut errors = Errors::default();
     let mut manifests = Vec::new();
     for input in inputs {
         let file: Arc<str> = input.name.as_str().into();
         for document in errors.keep(tree::documents(&file, &input.text)).unwrap_or_default() {
             if input.named || document.resembles_manifest() {
-                errors.keep(unpack(&file, document, None, &mut manifests));
+                errors.keep(unpack(&file, document, kind, &mut manifests));
             }
         }
     }

@@ -59,6 +59,28 @@ impl Node {
         }
     }
 
+    /// Removes, at any depth, the items that `unwanted` picks by the keys that lead to their list.
+    pub fn prune<'a>(
+        &'a mut self,
+        keys: &mut Vec<&'a str>,
+        unwanted: &mut impl FnMut(&[&str], &Node) -> bool,
+    ) {
+        match &mut self.content {
+            Content::Scalar(_) => {}
+            Content::List(items) => {
+                items.retain(|item| !unwanted(keys, item));
+                items.iter_mut().for_each(|item| item.prune(keys, unwanted));
+            }
+            Content::Map(fields) => {
+                for (key, node) in fields {
+                    keys.push(key);
+                    node.prune(keys, unwanted);
+                    keys.pop();
+                }
+            }
+        }
+    }
+
     pub fn into_items(self) -> Vec<Node> {
         if let Content::List(items) = self.content { items } else { Vec::new() }
     }

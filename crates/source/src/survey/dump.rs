@@ -24,6 +24,10 @@ pub fn shows_a_cluster(manifest: &Manifest) -> bool {
     }
 }
 
+pub fn is_workload(manifest: &Manifest) -> bool {
+    WORKLOADS.contains(&&*manifest.kind) && manifest.group.as_ref().is_none_or(|group| !group.contains('.'))
+}
+
 fn was_served(manifest: &Manifest) -> bool {
     manifest.root().has("metadata.uid") || manifest.root().has("metadata.resourceVersion")
 }
@@ -48,11 +52,9 @@ pub fn read(mut collector: Collector, manifests: Vec<Manifest>) -> Result<Facts,
     let mut to_apply = Vec::new();
     for manifest in manifests {
         let (root, kind) = (manifest.root(), complete(&manifest));
-        let is_workload = WORKLOADS.contains(&&*manifest.kind)
-            && manifest.group.as_ref().is_none_or(|group| !group.contains('.'));
         match kind {
             Some(kind) => collector.add(kind, Encoded::Json(&root.json())),
-            None if is_workload && has_pods && was_served(&manifest) => {
+            None if is_workload(&manifest) && has_pods && was_served(&manifest) => {
                 collector.add_workload(&manifest.kind, Encoded::Json(&root.json()));
             }
             None => {
@@ -68,7 +70,7 @@ pub fn read(mut collector: Collector, manifests: Vec<Manifest>) -> Result<Facts,
         let name = ObjectName::new(namespace, text("metadata.name").unwrap_or_default());
         collector.facts.origins.insert(format!("{} {name}", manifest.kind), manifest.origin().to_string());
     }
-    let applied = files::simulate(&to_apply, &mut collector.facts.warnings)?.facts();
+    let applied = files::simulate(to_apply, &mut collector.facts.warnings)?.facts();
     add_applied(&mut collector.facts, applied);
     let mut facts = collector.finish();
     add_missing_slices(&mut facts);

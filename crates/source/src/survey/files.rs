@@ -47,7 +47,7 @@ pub fn from_inputs_in(inputs: &[Input], namespace: Option<&str>) -> Result<Facts
     if manifests.iter().any(dump::shows_a_cluster) {
         return dump::read(collector, manifests);
     }
-    simulate(&manifests, &mut collector.facts.warnings)?.collect(&mut collector);
+    simulate(manifests, &mut collector.facts.warnings)?.collect(&mut collector);
     Ok(Facts { source: Source::Manifests, ..collector.finish() })
 }
 
@@ -69,7 +69,12 @@ fn foreign_policy(manifest: &Manifest) -> Option<String> {
 }
 
 /// The smallest cluster that the manifests fit: IPv4 unless a Service needs more.
-pub(super) fn simulate(manifests: &[Manifest], warnings: &mut Vec<String>) -> Result<Simulation, Errors> {
+pub(super) fn simulate(
+    mut manifests: Vec<Manifest>,
+    warnings: &mut Vec<String>,
+) -> Result<Simulation, Errors> {
+    warnings.extend(manifests.iter_mut().flat_map(drop_ports_without_a_number));
+    let manifests = &manifests[..];
     let needs_ipv6 = |manifest: &Manifest| {
         let spec = manifest.root().get("spec").map_or(Value::Null, |spec| spec.json());
         spec["ipFamilyPolicy"] == "RequireDualStack"
@@ -93,6 +98,21 @@ pub(super) fn simulate(manifests: &[Manifest], warnings: &mut Vec<String>) -> Re
     simulation.invent_addresses();
     warnings.append(&mut applied.warnings);
     Ok(simulation)
+}
+
+/// Kubernetes would refuse the workload, but all else about it can still be answered.
+fn drop_ports_without_a_number(manifest: &mut Manifest) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if manifest.kind == "Pod" || dump::is_workload(manifest) {
+        manifest.prune(|keys, port| {
+            let lacking =
+                matches!(keys, [.., "containers" | "initContainers", "ports"]) && !port.has("containerPort");
+            let cause = "this port has no containerPort and is left out; check its spelling and indent";
+            warnings.extend(lacking.then(|| port.error(cause).to_string()));
+            lacking
+        });
+    }
+    warnings
 }
 
 /// The nodes and Service ranges of the cluster that the manifests were written for.
