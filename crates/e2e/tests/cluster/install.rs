@@ -62,11 +62,15 @@ pub fn the_agent_may_do_no_more_than_it_needs(world: &World) -> Result<()> {
     own.retain(|right| !everyones.contains(right));
     own.sort();
     let needed = [
+        "clusternetworkpolicies.policy.networking.k8s.io [list watch]",
+        "customresourcedefinitions.apiextensions.k8s.io [clusternetworkpolicies.policy.networking.k8s.io] [list watch]",
         "endpointslices.discovery.k8s.io [list watch]",
         "events [create]",
         "namespaces [list watch]",
+        "networkpolicies.networking.k8s.io [list watch]",
         "nodes [list watch]",
         "nodes/status [patch]",
+        "pods [list watch]",
         "servicecidrs.networking.k8s.io [list watch]",
         "services [list watch]",
     ];
@@ -84,6 +88,7 @@ pub fn bad_values_are_refused_by_name(world: &World) -> Result<()> {
         ("dns.upstreams={dns.example}", "upstreams"),
         ("dns.upstreams={10.0.0.2:65536}", "upstreams"),
         ("dns.ttl=3601", "ttl"),
+        ("policy.audit=maybe", "audit"),
         ("services.enabled=false", "install into kube-system"),
         ("noMasquerade={10.0.0.0/33}", "noMasquerade"),
     ] {

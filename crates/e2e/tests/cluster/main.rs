@@ -7,10 +7,12 @@ mod conformance;
 mod differential;
 mod disruption;
 mod dns;
+mod flows;
 mod install;
 mod neighbours;
 mod objects;
 mod operation;
+mod policy;
 mod probe;
 mod world;
 
@@ -58,6 +60,17 @@ const TESTS: &[Test] = &tests! {
         operation::f15_a_claim_on_the_api_server_gets_an_event,
         operation::overlapping_pod_ranges_are_reported_by_name,
         operation::dns_21_a_stub_domain_needs_no_restart,
+        flows::a_stream_names_pods_and_policies_outlives_an_agent_and_leaves_nothing,
+        policy::cases::pol_1_to_15_network_policies,
+        policy::cases::pol_20_to_23_cluster_policies,
+        policy::operation::pol_20_the_definition_may_come_and_go,
+        policy::operation::pol_22_a_name_opens_its_address_to_the_pod_that_asked,
+        policy::operation::dns_26_rules_for_kube_dns_allow_lookups,
+        policy::admission::f26_an_init_container_starts_under_policy,
+        policy::admission::pol_18_a_static_pod_starts_under_policy,
+        policy::admission::pol_18_another_node_admits_a_new_pod_a_moment_later,
+        policy::operation::all_pods_are_watched_only_while_a_policy_needs_them,
+        policy::admission::f26_pods_wait_for_an_agent_that_missed_their_policy,
         disruption::svc_28_killing_every_agent_breaks_no_connection,
         disruption::f25_no_lookup_fails_in_a_rolling_restart,
         disruption::other_values_are_rolled_out_under_traffic,

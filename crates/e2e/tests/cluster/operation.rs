@@ -11,7 +11,7 @@ use crate::objects::{self, NAMESPACE, items};
 use crate::probe::{PORTS, Protocol};
 use crate::world::{AGENTS, World};
 
-fn expect_output(world: &World, arguments: &[&str], success: bool, words: &[&str]) -> Result<String> {
+pub fn expect_output(world: &World, arguments: &[&str], success: bool, words: &[&str]) -> Result<String> {
     let ended = world.podwire(arguments)?;
     let [text, errors] =
         [&ended.stdout, &ended.stderr].map(|bytes| String::from_utf8_lossy(bytes).into_owned());
@@ -54,7 +54,7 @@ pub fn the_fast_path_carries_packets(world: &World) -> Result<()> {
     Ok(())
 }
 
-fn await_event(world: &World, namespace: &str, object: &str, word: &str) -> Result<()> {
+pub fn await_event(world: &World, namespace: &str, object: &str, word: &str) -> Result<()> {
     eventually(60, &format!("an Event about {object}"), || {
         let about = format!("--field-selector=involvedObject.name={object},type=Warning");
         let events = world.cluster.get(&["events", "-n", namespace, &about])?;

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use crate::differential::Comparison;
 use crate::dns;
 use crate::objects::{self, NAMESPACE, addresses, items};
+use crate::policy::grid::Grid;
 use crate::probe::{Host, Protocol};
 
 pub const AGENTS: &str = "--selector=app.kubernetes.io/name=podwire-agent";
@@ -33,6 +34,7 @@ pub struct World {
     /// On node1, and behind no Service.
     pub client: Host,
     pub comparison: OnceLock<Result<Comparison>>,
+    pub grid: OnceLock<Result<Grid>>,
     /// Nothing, after a change that failed half way.
     stack: Mutex<Option<Stack>>,
     pub cluster: Cluster,
@@ -61,7 +63,16 @@ impl World {
         let mut web = pods.with_context(|| agent_logs(&cluster))?;
         let client = web.remove(3);
         let stack = Mutex::new(Some(Stack::Alone));
-        Ok(World { nodes, outside, web, client, comparison: OnceLock::new(), stack, cluster })
+        Ok(World {
+            nodes,
+            outside,
+            web,
+            client,
+            comparison: OnceLock::new(),
+            grid: OnceLock::new(),
+            stack,
+            cluster,
+        })
     }
 
     pub fn switch_to(&self, wanted: Stack) -> Result<()> {
@@ -148,8 +159,12 @@ impl World {
 
     /// The command line, as an administrator would run it: away from the nodes, with a kubeconfig.
     pub fn podwire(&self, arguments: &[&str]) -> Result<std::process::Output> {
+        Ok(self.podwire_command(arguments)?.output()?)
+    }
+
+    pub fn podwire_command(&self, arguments: &[&str]) -> Result<std::process::Command> {
         let binary = built("PODWIRE_BINARY", "dist/podwire")?;
-        Ok(self.cluster.command(&["exec", "control", &binary]).args(arguments).output()?)
+        Ok(self.cluster.command(&[&["exec", "control", &binary], arguments].concat()))
     }
 
     /// Runs a shell script in a pod's own container, and so with its resolver.
@@ -194,8 +209,9 @@ pub fn start_pods(cluster: &Cluster, pods: &[Value]) -> Result<Vec<Host>> {
     let started = pods.iter().map(|pod| {
         let name = pod["metadata"]["name"].as_str().context("a pod has no name")?;
         let node = pod["spec"]["nodeName"].as_str().context("a pod has no node")?;
+        let namespace = pod["metadata"]["namespace"].as_str().context("a pod has no namespace")?;
         let ips =
-            cluster.kubectl(&["-n", NAMESPACE, "get", "pod", name, "-o=jsonpath={.status.podIPs[*].ip}"])?;
+            cluster.kubectl(&["-n", namespace, "get", "pod", name, "-o=jsonpath={.status.podIPs[*].ip}"])?;
         let ips: Vec<IpAddr> = addresses(ips.split(' '));
         ensure!(ips.len() == 2, "{name} should have an address of each family, and has {ips:?}");
         let network = cluster.network_of_pod(node, ips[0])?;
