@@ -34,13 +34,13 @@ impl Denials {
         let outcome = if flow.reason.passes() { Outcome::Audited } else { Outcome::Denied };
         let (client, server) = (&flow.client, &flow.server);
         let readings = [
-            (client, server, &flow.names[..]),
+            Some((client, server, &flow.names[..])),
             // The kernel forgets a name's addresses sooner than the records do.
-            (client, server, &[]),
+            Some((client, server, &[])),
             // A connection that was picked up in mid-stream is judged both ways round.
-            (server, client, &[]),
+            (protocol == Some(Protocol::Tcp) && flow.packet.is_some()).then_some((server, client, &[])),
         ];
-        for (client, server, names) in readings {
+        for (client, server, names) in readings.into_iter().flatten() {
             let port = protocol.zip(server.port);
             let attempt = Attempt { client: client.address, server: server.address, port, names };
             let ruling = judge(tables, direction, &attempt);
@@ -63,5 +63,33 @@ impl Denials {
         let stages =
             tables.subjects.get(&pod.address).into_iter().flat_map(|pod| pod.gate(direction).stages());
         Some(Denial::Changed { policies: stages.flat_map(|stage| &stage.policies).cloned().collect() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use podwire_model::gates::{Gate, Stage, Subject};
+    use podwire_model::{Kind, ObjectName};
+
+    use super::*;
+    use crate::flows::journal::tests::flow;
+
+    #[test]
+    fn the_clients_policies_are_blamed_only_for_a_connection_that_may_run_the_other_way() {
+        let policy = ObjectRef { kind: Kind::NetworkPolicy, name: ObjectName::new("shop", "deny") };
+        let stage = Stage { policies: vec![policy.clone()], ..Stage::default() };
+        let client =
+            Subject { ingress: Gate { admin: None, last: Some(stage.into()) }, ..Subject::default() };
+        let mut dropped = flow(Sighting::IngressPolicy, "web", 40_000, 80);
+        dropped.server.address = [10, 0, 0, 2].into();
+        let mut tables = PolicyTables::default();
+        tables.subjects.insert(dropped.client.address, client.into());
+        let explain = |tables: &_, flow: &_| Denials::default().explain(tables, flow, Some(Protocol::Tcp));
+
+        assert_eq!(explain(&tables, &dropped), Some(Denial::Changed { policies: [].into() }));
+        dropped.packet = Some("ACK".into());
+        assert_eq!(explain(&tables, &dropped), Some(Denial::Isolated { policies: [policy].into() }));
+        tables.subjects.insert(dropped.server.address, Subject { held: true, ..Subject::default() }.into());
+        assert_eq!(explain(&tables, &dropped), Some(Denial::Held));
     }
 }

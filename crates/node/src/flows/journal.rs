@@ -129,14 +129,14 @@ impl Journal {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use podwire_model::ObjectName;
     use podwire_model::flow::EndKind;
 
     use super::*;
     use crate::flows::rings::MOST_ENTRIES;
 
-    fn flow(reason: Sighting, pod: &str, from: u16, to: u16) -> Flow {
+    pub fn flow(reason: Sighting, pod: &str, from: u16, to: u16) -> Flow {
         let end = |pod, port| End {
             address: [10, 0, 0, 1].into(),
             port: Some(port),

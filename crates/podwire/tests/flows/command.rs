@@ -4,6 +4,7 @@ use std::io::Write;
 use std::process::{Command, Output, Stdio};
 
 use podwire_kernel::netns::Netns;
+use podwire_kernel::nflog::Log;
 use podwire_model::control::{Reply, Request};
 use podwire_model::flow::{Filter, FlowQuery};
 
@@ -107,6 +108,27 @@ fn a_stream_begins_with_the_past_outlives_its_agent_and_ends_with_its_reader() {
         assert!(eventually("it ends", || piped.child.try_wait().unwrap()).success());
         assert_eq!(piped.news().lines().count(), 1, "{}", piped.news());
     }
+}
+
+#[test]
+fn another_listener_stops_the_records_but_neither_the_agent_nor_its_counters() {
+    let mut other = None;
+    let take_the_group =
+        |lab: &Lab| lab.node(0).run(Log::open).map(|log| other = Some(log)).map_err(Into::into);
+    let lab = lab().nodes(1).manifests(&pod("client", 0)).before_agents(take_the_group).start().unwrap();
+    assert!(lab.status(0).unwrap().faults.concat().contains("nflog group"));
+    let refused = flows(&lab, 0, "").output().unwrap();
+    assert!(!refused.status.success() && String::from_utf8_lossy(&refused.stderr).contains("nflog group"));
+    send(&lab.pod("client"), ([10, 96, 200, 200], 1));
+    for name in ["podwire_dropped_packets_total{reason=\"no-service\"}", "podwire_lost_flow_records_total"] {
+        eventually(name, || (metric(&lab, name) == Some(1.0)).then_some(()));
+    }
+
+    drop(other);
+    eventually("the agent listens", || lab.status(0).unwrap().faults.is_empty().then_some(()));
+    send(&lab.pod("client"), ([10, 96, 200, 200], 2));
+    expect(&lab, 0, "node-0 lost 1 record of no-service: more than the node can report");
+    expect(&lab, 0, "10.96.200.200 2/UDP no-service: no Service has this address");
 }
 
 /// A lab as `podwire lab up` starts it, whose name shows in this network namespace only.

@@ -1,6 +1,5 @@
 //! More drops than can be reported, and more records than can be kept or read.
 
-use podwire_model::flow::REPORTS_PER_SECOND;
 use serde_json::Value;
 
 use crate::support::*;
@@ -32,14 +31,21 @@ fn a_flood_is_counted_in_full_and_pushes_out_nothing_else() {
         (udp_socket(&lab.pod("scanner"), family), addresses)
     });
     let (mut sent, mut ports) = (0, (100..=u16::MAX).cycle());
-    eventually("more records than are kept", || {
-        for port in ports.by_ref().take(2 * REPORTS_PER_SECOND as usize) {
+    let mut scan = |count| {
+        for port in ports.by_ref().take(count) {
             for (socket, addresses) in &targets {
                 sent +=
                     addresses.iter().filter(|&&to| socket.send_to(b"?", (to, port)).is_ok()).count() as u64;
             }
         }
-        (prompt.text().lines().count() > 8000).then_some(())
+    };
+    // On a machine too slow to pass the rules' limit, this overruns the agent's queue.
+    lab.kill_agent(0, Signal::SIGSTOP).unwrap();
+    scan(3000);
+    lab.kill_agent(0, Signal::SIGCONT).unwrap();
+    eventually("more records than are kept", || {
+        scan(50);
+        (prompt.text().lines().count() > 6000).then_some(())
     });
 
     slow.begin_reading();
@@ -52,7 +58,8 @@ fn a_flood_is_counted_in_full_and_pushes_out_nothing_else() {
     let lost = |follower: &Follower, cause: &str| {
         total(parse(&follower.text()).iter().filter(|it| it["cause"] == cause))
     };
-    assert!(lost(&slow, "slow-reader") > 0 && lost(&prompt, "flood") > 0);
+    assert!(lost(&slow, "slow-reader") > 0);
+    assert!(lost(&prompt, "flood") > 0);
     let told = total(parse(&kept(&lab, 0, "-o json")).iter().filter(|it| it["type"] == "lost"));
     assert_eq!(metric(&lab, "podwire_lost_flow_records_total"), Some(told as f64));
     let dropped = ["no-service", "no-service-port", "egress-policy"].map(|reason| {

@@ -35,6 +35,7 @@ fn an_opened_connection_names_its_pods_its_service_and_what_was_looked_up() {
             opened(format!("default/web -> {to_web} (via Service default/twin:80)"));
             opened(format!("node node-0 -> {to_web} (via Service default/web:80)"));
         }
+        outside.respond(Tcp, 80).unwrap();
         let seen = talk(&client, Tcp, (outside.address(family), 80).into());
         assert_eq!(seen.pod, "outside");
         opened(format!("default/client -> {} 80/TCP", outside.address(family)));
