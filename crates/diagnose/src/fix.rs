@@ -18,6 +18,8 @@ pub struct Fix {
 }
 
 impl Fix {
+    // Inlined, rustc 1.95 may let two builders in one function share a value.
+    #[inline(never)]
     pub fn words(summary: impl Display) -> Fix {
         Fix { summary: summary.to_string(), ..Fix::default() }
     }

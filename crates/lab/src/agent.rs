@@ -74,6 +74,8 @@ impl Agent {
             ("--cni-bin-dir", self.dir.join(CNI_BIN_DIR)),
             ("--cni-conf-dir", self.dir.join(CNI_CONF_DIR)),
             ("--resolv-conf", self.dir.join("resolv.conf")),
+            // This process holds the pods' namespaces.
+            ("--netns-dir", format!("/proc/{}/fd", std::process::id()).into()),
         ] {
             command.arg(flag).arg(path);
         }

@@ -71,4 +71,7 @@ pub struct PodNetwork {
     /// One per family.
     pub ranges: Vec<IpNet>,
     pub mtu: u32,
+    /// The agent will put the fast path on the pod's link.
+    #[serde(default)]
+    pub fast_path: bool,
 }

@@ -339,6 +339,7 @@ fn the_demo_needs_no_other_program_and_leaves_nothing() {
         &["web-0 node-", "web-1 node-", "192.168.77.1 (its real address)", "carried by the eBPF fast path"],
     );
     assert!(!shown.contains("translated"), "{shown}");
+    assert_has(&shown, &["the targetPort is wrong", "blocked at listener", "patch service web"]);
     assert_eq!(machine.processes(), []);
     machine.assert_nothing_is_left();
 }

@@ -86,6 +86,7 @@ impl Contents {
 /// The bits of `ct state`, and of `ct status`.
 pub(crate) mod ct {
     pub const INVALID: u32 = 1;
+    pub const RELATED: u32 = 1 << 2;
     pub const NEW: u32 = 1 << 3;
     pub const UNTRACKED: u32 = 1 << 6;
 

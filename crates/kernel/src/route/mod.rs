@@ -2,6 +2,7 @@
 
 mod address;
 mod link;
+mod lookup;
 mod monitor;
 mod neighbour;
 mod removal;

@@ -1,6 +1,7 @@
 //! The checks of diagnosis that need the Tables.
 
 use podwire_compile::judge::{Attempt, judge};
+use podwire_model::policy::Direction;
 use podwire_model::probe::{Check, Finding};
 use podwire_model::report::{Handling, Status};
 
@@ -29,7 +30,11 @@ impl Reconciler {
                     *direction,
                     &Attempt { client, server, port, names: &passage.names },
                 );
-                Finding::Gate { outcome: ruling.outcome, missing: false }
+                let pod = if *direction == Direction::Egress { client } else { server };
+                let subject = tables.policy.subjects.get(&pod);
+                let guarded = subject.is_some_and(|it| it.gate(*direction).stages().next().is_some());
+                let missing = guarded && self.rules.guards(pod, *direction).is_ok_and(|held| !held);
+                Finding::Gate { outcome: ruling.outcome, missing }
             }
             _ => Finding::Unchecked("the agent did not make this check".into()),
         }

@@ -48,6 +48,9 @@ pub struct Args {
     /// Names the upstream DNS servers, unless the settings do
     #[arg(long, value_name = "FILE", default_value = "/etc/resolv.conf")]
     resolv_conf: PathBuf,
+    /// Where the runtime keeps the pods' network namespaces, for probes from inside them
+    #[arg(long, value_name = "DIR", default_value = "/var/run/netns")]
+    netns_dir: PathBuf,
     /// error, warn, info or debug
     #[arg(long, value_name = "LEVEL", env = "PODWIRE_LOG", default_value = "info")]
     log: LevelFilter,
@@ -68,6 +71,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         cni_conf_dir_on_host,
         sysctl_dir,
         resolv_conf,
+        netns_dir,
         log,
     } = args;
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_max_level(log).init();
@@ -84,6 +88,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         cni_conf_dir_on_host,
         sysctl_dir,
         resolv_conf,
+        netns_dir,
     })?;
     Ok(ExitCode::SUCCESS)
 }

@@ -6,10 +6,15 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use podwire_lab::{Answer, Host, Lab, Signal};
+use podwire_diagnose::why::{Question, Transport};
+use podwire_lab::{Answer, Host, Lab, PATIENCE, Signal};
+use podwire_model::facts::Facts;
 use podwire_model::{Family, Name, Protocol};
 
+use super::agents::{Agents, block_on};
 use super::page::{self, DOUBTFUL, FAINT, GOOD, Page, STRONG, Text};
+use super::survey::Survey;
+use super::why;
 
 const MANIFESTS: &str = include_str!("demo.yaml");
 const NODES: usize = 3;
@@ -30,6 +35,7 @@ pub fn run(_: Args) -> Result<ExitCode> {
     from_outside(&lab)?;
     fast_path(&lab, &client, service)?;
     without_agents(&lab, &client, service)?;
+    broken(&lab)?;
     drop((client, lab));
     let next = [Text::new(FAINT, "Next, with your own manifests:"), Text::plain("podwire lab up -f PATH")];
     show(
@@ -132,6 +138,19 @@ fn without_agents(lab: &Lab, client: &Host, service: SocketAddr) -> Result<()> {
     };
     let rows = vec![row("an open connection", after), row("a new connection", new)];
     show("Every agent is killed, and the kernel carries on".into(), &[], rows)
+}
+
+fn broken(lab: &Lab) -> Result<()> {
+    (0..NODES).try_for_each(|node| lab.start_agent(node))?;
+    lab.apply(&MANIFESTS.replace("targetPort: http", "targetPort: 80"))?;
+    let sockets = (0..NODES).map(|node| (lab.node(node).name, lab.agent_socket(node))).collect();
+    let agents = Some(Agents::at_sockets("demo", sockets, PATIENCE));
+    // Its manifests are in no file that the reader could open.
+    let facts = Facts { origins: BTreeMap::new(), ..lab.facts() };
+    let question = Question::parse("client", SERVICE, Transport::Usual).map_err(anyhow::Error::msg)?;
+    let report = block_on(why::explain(Survey { facts, namespace: "default".into(), agents }, &question))?;
+    show("The agents are back, and someone edits the Service. Now requests fail".into(), &[], Vec::new())?;
+    page::print(&format!("\n$ podwire why client {SERVICE}\n{}", why::render(&report)))
 }
 
 /// Prints a title and an indented table at once, so that what went well shows even if a later step fails.

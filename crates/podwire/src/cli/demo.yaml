@@ -19,6 +19,7 @@ spec:
   template:
     metadata:
       labels: {app: web}
+      annotations: {lab.podwire.io/silent: "80"}
     spec:
       nodeSelector: {role: server}
       containers:

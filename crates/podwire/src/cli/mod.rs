@@ -17,6 +17,7 @@ mod reach;
 mod show;
 mod status;
 mod survey;
+mod why;
 
 use std::process::ExitCode;
 
@@ -34,6 +35,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Say why one connection works or fails, layer by layer, and how to fix it
+    Why(why::Args),
     /// Say whether each node's network is well
     Status(status::Args),
     /// Check the whole cluster, or one node, and name each root cause with its fix
@@ -76,6 +79,7 @@ pub fn run() -> ExitCode {
 
 fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Why(args) => Ok(why::run(args)),
         Command::Status(args) => status::run(args),
         Command::Doctor(args) => Ok(doctor::run(args)),
         Command::Flows(args) => flows::run(args),

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use podwire_model::control::Request;
-use podwire_model::report::Status;
+use podwire_model::report::{PolicyStatus, Status};
 use podwire_model::settings::Routing;
 use podwire_model::{Name, Problem};
 
@@ -102,7 +102,7 @@ fn row(node: &Node) -> Vec<Text> {
     let status = match &node.outcome {
         Ok(status) => status,
         Err(Failure::NoAgent) => return vec![name, Text::new(BAD, "no agent"), Text::list(None::<Name>)],
-        Err(Failure::Unreachable(_)) => {
+        Err(Failure::Unreachable(_) | Failure::Barred(_)) => {
             return vec![name, Text::new(BAD, "no answer"), Text::list(None::<Name>)];
         }
     };
@@ -137,11 +137,18 @@ fn details(status: &Status) -> Vec<Vec<Text>> {
         packets.to_pod, packets.to_tunnel, packets.to_direct, packets.to_outside
     );
     let uplink = status.uplink.as_ref().map(|uplink| format!("{} with MTU {}", uplink.name, uplink.mtu));
+    let policy = status.policy.as_ref().map_or("not enforced".into(), |policy| {
+        let PolicyStatus { policies, selected_pods, audited_pods, .. } = policy;
+        format!(
+            "{policies} in the cluster; pods here: {selected_pods} selected, {audited_pods} in audit mode"
+        )
+    });
     let details = [
         ("Reads", Text::plain(&status.source.location)),
         ("Uplink", Text::list(uplink)),
         ("Peers", Text::plain(status.peers)),
         ("DNS", Text::list(&status.dns_addresses)),
+        ("Policies", Text::plain(policy)),
         ("Fast packets", if status.fast_path.active { Text::plain(packets) } else { Text::new(FAINT, "-") }),
         ("Repairs", Text::plain(status.repairs)),
     ];

@@ -1,6 +1,7 @@
 //! What one node said, and its JSON.
 
 use podwire_model::Name;
+use podwire_source::api;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
@@ -13,15 +14,29 @@ pub struct Answer<T> {
 pub enum Failure {
     NoAgent,
     Unreachable(String),
+    /// The agent may be well: this user may not ask it, or it does not know the request.
+    Barred(String),
 }
 
 impl Failure {
+    pub(super) fn of(error: anyhow::Error) -> Failure {
+        let why = format!("{error:#}");
+        let forbidden =
+            matches!(error.downcast_ref(), Some(api::Error::Forbidden(_) | api::Error::Unauthorized));
+        // An older agent, or its `query`, can only say so in words.
+        if forbidden || why.contains("does not know th") {
+            Failure::Barred(why)
+        } else {
+            Failure::Unreachable(why)
+        }
+    }
+
     pub fn message(&self) -> &str {
         match self {
             Failure::NoAgent => {
                 "no agent pod is on this node; check the DaemonSet, its tolerations and its nodeSelector"
             }
-            Failure::Unreachable(why) => why,
+            Failure::Unreachable(why) | Failure::Barred(why) => why,
         }
     }
 }

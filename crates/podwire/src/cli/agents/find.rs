@@ -144,10 +144,13 @@ impl Whereabouts {
 
 impl Agents {
     pub fn of_lab(name: &str, timeout: Duration) -> Result<Agents> {
-        let sockets = podwire_lab::agent_sockets(Some(name))?.into_iter();
-        let mut nodes: Vec<_> = sockets.map(|(node, path)| (node, Way::Socket(path))).collect();
+        Ok(Agents::at_sockets(name, podwire_lab::agent_sockets(Some(name))?, timeout))
+    }
+
+    pub fn at_sockets(lab: &str, sockets: Vec<(Name, PathBuf)>, timeout: Duration) -> Agents {
+        let mut nodes: Vec<_> = sockets.into_iter().map(|(node, path)| (node, Way::Socket(path))).collect();
         nodes.sort_by(|a, b| a.0.cmp(&b.0));
-        Ok(Agents { place: format!("in the lab {name}"), nodes, timeout })
+        Agents { place: format!("in the lab {lab}"), nodes, timeout }
     }
 
     /// Nothing if the facts show no agent's pod.

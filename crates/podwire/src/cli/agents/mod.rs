@@ -45,6 +45,10 @@ impl Agents {
         self.nodes.len()
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &Name> {
+        self.nodes.iter().map(|(name, _)| name)
+    }
+
     pub async fn ask_all<T>(&self, request: &Request, pick: Pick<T>) -> Vec<Answer<T>> {
         let asked = stream::iter(&self.nodes).map(|(node, way)| self.ask(node, way, request, pick));
         let mut answers: Vec<_> = asked.buffer_unordered(AT_ONCE).collect().await;
@@ -80,7 +84,7 @@ impl Agents {
         let outcome = reply.and_then(|line| understand(&line, pick));
         Answer {
             node: node.clone(),
-            outcome: outcome.map_err(|error| Failure::Unreachable(format!("{error:#}"))),
+            outcome: outcome.map_err(Failure::of),
         }
     }
 }

@@ -1,0 +1,226 @@
+//! Walks one connection's path, layer by layer, and holds each prediction against what the agents see.
+//!
+//! A walk does no I/O. It notes in its [`Witness`] what it would like to know and goes on by prediction,
+//! so that one round of questions serves all layers. The caller asks, and walks again until nothing is wanted.
+
+mod allow;
+mod dataplane;
+mod dns;
+mod endpoints;
+mod ends;
+mod listener;
+mod names;
+mod policy;
+mod probe;
+mod question;
+mod report;
+mod route;
+mod service;
+mod trail;
+mod verdict;
+mod witness;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::rc::Rc;
+
+use podwire_compile::Compiler;
+use podwire_model::facts::{self, Pod, Service};
+use podwire_model::probe::{Place, Response};
+use podwire_model::settings::Settings;
+use podwire_model::tables::{Action, FrontendKey};
+use podwire_model::{Name, ObjectName, Protocol};
+
+use self::ends::Source;
+pub use self::question::{Question, Transport};
+pub use self::report::{BackendReport, Layer, ProbeReport, Report, Status, Step, Verdict};
+pub use self::witness::{Silence, Witness};
+use crate::Cluster;
+
+/// The agents are asked about this many backends. Any others are judged from the objects alone.
+const MOST_EXAMINED: usize = 24;
+
+pub struct Inquiry<'a> {
+    cluster: &'a Cluster,
+    question: &'a Question,
+    /// Of a FROM that names none.
+    namespace: Name,
+    compiled: RefCell<BTreeMap<Name, Rc<Compiler>>>,
+}
+
+impl<'a> Inquiry<'a> {
+    pub fn new(cluster: &'a Cluster, question: &'a Question, namespace: Name) -> Inquiry<'a> {
+        Inquiry { cluster, question, namespace, compiled: RefCell::default() }
+    }
+
+    /// Fails for a question that names nothing in this cluster, or too little.
+    pub fn walk(&self, witness: &Witness) -> Result<Report, String> {
+        let mut walk = Walk {
+            inquiry: self,
+            cluster: self.cluster,
+            question: self.question,
+            witness,
+            source: Source::find(self.cluster, &self.question.from, &self.namespace)?,
+            names: Vec::new(),
+            port: None,
+            dialled: None,
+            steps: Vec::new(),
+        };
+        match walk.follow() {
+            Ok(legs) => Ok(walk.conclude(legs)),
+            Err(Stop::WrongCall(complaint)) => Err(complaint),
+            Err(Stop::At(step)) => {
+                walk.steps.push(*step);
+                Ok(walk.conclude(Vec::new()))
+            }
+        }
+    }
+
+    /// Services and policies are compiled whoever serves them here, because they mean the same everywhere.
+    fn compiled_for(&self, node: &Name) -> Rc<Compiler> {
+        let compile = || {
+            let mut settings = self.cluster.settings_or_default();
+            (settings.services.enabled, settings.policy.enabled) = (true, true);
+            self.choose_dns(&mut settings);
+            Rc::new(self.cluster.compile_with(node, settings))
+        };
+        self.compiled.borrow_mut().entry(node.clone()).or_insert_with(compile).clone()
+    }
+
+    /// Without podwire's settings, DNS is left to the pods of `kube-dns` if those can be seen.
+    fn choose_dns(&self, settings: &mut Settings) {
+        match self.cluster.service(&dns_service()) {
+            _ if self.cluster.settings.is_some() => {}
+            Some(service) if self.cluster.source != facts::Source::Manifests => {
+                settings.dns.enabled = self.cluster.selected_by(service).is_empty();
+            }
+            Some(_) => {}
+            // Policy needs some address to stand for it.
+            None => settings.dns.address = Some([10, 96, 0, 10].into()),
+        }
+    }
+}
+
+fn dns_service() -> ObjectName {
+    ObjectName::new("kube-system", "kube-dns")
+}
+
+struct Walk<'a> {
+    inquiry: &'a Inquiry<'a>,
+    cluster: &'a Cluster,
+    question: &'a Question,
+    witness: &'a Witness,
+    source: Source<'a>,
+    /// What the client looked up.
+    names: Vec<Name>,
+    /// The port that it dials, once that is known. ICMP has none.
+    port: Option<(Protocol, u16)>,
+    /// The Service address that it dials.
+    dialled: Option<IpAddr>,
+    /// Those that are the same for all backends.
+    steps: Vec<Step>,
+}
+
+enum Stop {
+    WrongCall(String),
+    /// There is no path beyond this step.
+    At(Box<Step>),
+}
+
+impl From<Step> for Stop {
+    fn from(step: Step) -> Stop {
+        Stop::At(Box::new(step))
+    }
+}
+
+/// What TO turns out to be.
+enum Target<'a> {
+    Address(IpAddr),
+    Service(&'a Service),
+    /// One endpoint of a headless Service, by its host name.
+    Member(&'a Service, String),
+    Pods(Vec<&'a Pod>),
+    /// A name that only a real lookup could resolve.
+    Outside,
+}
+
+/// The frontend of a Service at which the connection is translated.
+struct Door<'a> {
+    service: &'a Service,
+    /// Which of its ports.
+    index: usize,
+    key: FrontendKey,
+    /// With a node's address, for a NodePort.
+    address: IpAddr,
+    node: Name,
+    action: Action,
+    /// `action` is the one for outside clients, under `externalTrafficPolicy: Local`.
+    outside: bool,
+    masquerades: bool,
+}
+
+#[derive(Clone)]
+struct Backend<'a> {
+    /// Unspecified where the name could not be resolved.
+    address: IpAddr,
+    port: Option<(Protocol, u16)>,
+    pod: Option<&'a Pod>,
+    /// Absent outside the cluster.
+    node: Option<Name>,
+}
+
+/// The way to one backend.
+struct Leg<'a> {
+    backend: Backend<'a>,
+    /// The node that routes it towards the backend. Absent for an outside client that meets no Service.
+    entry: Option<Name>,
+    /// As the backend sees it.
+    client: IpAddr,
+    /// Where on the entry node a probe starts that looks to the backend as the client does.
+    prober: Option<Place>,
+    examined: bool,
+    steps: Vec<Step>,
+    response: Option<Response>,
+    /// A real packet is known to have reached the backend.
+    confirmed: bool,
+    /// The probe did not go as predicted.
+    surprised: bool,
+}
+
+impl<'a> Walk<'a> {
+    fn follow(&mut self) -> Result<Vec<Leg<'a>>, Stop> {
+        let start = self.source.step(self.cluster);
+        self.pass(start)?;
+        let target = self.target()?;
+        let (door, backends) = self.backends(target)?;
+        let door = door.as_ref();
+        let mut legs: Vec<_> =
+            backends.into_iter().enumerate().map(|(at, it)| self.leg(door, it, at)).collect();
+        self.check_dataplane(door, &mut legs);
+        // First, because policy should be judged for the port that was meant.
+        let meant = self.check_listeners(door, &mut legs);
+        for (leg, meant) in legs.iter_mut().zip(meant) {
+            self.check_backend(leg, door);
+            self.check_policy(leg, door, meant);
+            self.check_route(leg);
+        }
+        self.probe(door, &mut legs);
+        Ok(legs)
+    }
+
+    /// Notes a step, and ends the walk if it is broken.
+    fn pass(&mut self, step: Step) -> Result<(), Stop> {
+        if step.is_broken() {
+            return Err(step.into());
+        }
+        self.steps.push(step);
+        Ok(())
+    }
+
+    /// Policy is the same in every node's Tables.
+    fn compiled(&self) -> Rc<Compiler> {
+        let first = || self.cluster.nodes.first().map(|node| node.name.clone());
+        self.inquiry.compiled_for(&self.source.node.clone().or_else(first).unwrap_or_default())
+    }
+}

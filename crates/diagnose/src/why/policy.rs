@@ -1,0 +1,466 @@
+//! The two gates. Verdicts are the compiler's; what is worked out here only explains them.
+
+use std::net::IpAddr;
+
+use podwire_compile::judge::{Attempt, Cause, Ruling, judge, open_ports};
+use podwire_model::dns::DNS_PORT;
+use podwire_model::facts::Pod;
+use podwire_model::gates::{Outcome, Stage};
+use podwire_model::labels::{Labels, NAMESPACE_NAME, Selector};
+use podwire_model::policy::{Direction, Effect, Peer, PodSelection, Policy, Port, Rule};
+use podwire_model::probe::{Check, Finding, Passage, Resolver};
+use podwire_model::tables::FrontendKey;
+use podwire_model::{Kind, Name, ObjectRef, Protocol};
+
+use super::report::{port_words, some_of};
+use super::witness::ask;
+use super::{Door, Layer, Leg, Status, Step, Walk, dns_service, ends};
+use crate::{Fix, near};
+
+/// A connection at one pod's gate.
+#[derive(Clone)]
+pub(super) struct Crossing<'a> {
+    pub direction: Direction,
+    pub pod: &'a Pod,
+    pub peer: Party<'a>,
+    pub passage: Passage,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Party<'a> {
+    Pod(&'a Pod),
+    ClusterDns,
+    /// With the address by which policy knows it.
+    Node(&'a Name, IpAddr),
+    /// Unspecified for a name that was not resolved.
+    Address(IpAddr),
+}
+
+impl<'a> Walk<'a> {
+    /// `meant` is the port that a wrong `targetPort` should have been.
+    pub(super) fn check_policy(&self, leg: &mut Leg<'a>, door: Option<&Door>, meant: Option<u16>) {
+        let backend = leg.backend.clone();
+        let far_door = door.filter(|door| Some(&door.node) != self.source.node.as_ref());
+        let check = |direction, pod, client, (server, port): (IpAddr, _), meant: Option<u16>| {
+            let peer = self.party(if direction == Direction::Egress { server } else { client });
+            let crossing = Crossing {
+                direction,
+                pod,
+                peer,
+                passage: Passage { client, server, port, names: self.names.clone() },
+            };
+            let mut step = self.gate(&crossing, leg.examined);
+            if let Some((protocol, meant)) =
+                port.map(|(protocol, _)| protocol).zip(meant).filter(|_| step.is_broken())
+            {
+                let passage = Passage { port: Some((protocol, meant)), ..crossing.passage.clone() };
+                let then = self.gate(&Crossing { passage, ..crossing }, false);
+                let text = format!(
+                    "{} is denied, but {meant}/{protocol}, the port that was meant, is allowed",
+                    port_words(port)
+                );
+                step = if then.is_broken() { then } else { Step::warning(step.layer, text) };
+            }
+            step
+        };
+        let egress = match self.source.own_pod() {
+            _ if backend.address.is_loopback() => return,
+            Some(pod) => {
+                // Another node's port is only that to the client's own node.
+                let (server, meant) = far_door
+                    .map_or(((backend.address, backend.port), meant), |it| ((it.address, self.port), None));
+                Some(check(Direction::Egress, pod, self.source.address_towards(server.0), server, meant))
+            }
+            None => self.source.pod.map(|_| {
+                Step::ok(Layer::EgressPolicy, "policy does not apply to a pod on the host's network")
+            }),
+        };
+        let from_its_node = leg.entry == backend.node
+            && matches!(self.party(leg.client), Party::Node(node, _) if Some(node) == backend.node.as_ref());
+        let ingress = match backend.pod {
+            Some(pod) if pod.host_network => {
+                Some(Step::ok(Layer::IngressPolicy, "policy does not apply to a pod on the host's network"))
+            }
+            Some(_) if from_its_node => {
+                Some(Step::ok(Layer::IngressPolicy, "a pod's own node always reaches it"))
+            }
+            Some(pod) => {
+                Some(check(Direction::Ingress, pod, leg.client, (backend.address, backend.port), meant))
+            }
+            None => (self
+                .cluster
+                .gap(Kind::Pod, "")
+                .filter(|_| backend.address.is_ipv6() || !backend.address.is_unspecified()))
+            .map(|gap| {
+                Step::unknown(Layer::IngressPolicy, "the address may be a pod's that is not known")
+                    .because([&gap.cause])
+            }),
+        };
+        leg.steps.extend(egress.into_iter().chain(ingress));
+    }
+
+    /// A step only if something is in the way of the client's queries.
+    pub(super) fn check_lookups(&self, resolver: &Resolver, asks_cluster: bool) -> Option<Step> {
+        let (pod, &server) =
+            (self.source.own_pod()?, resolver.servers.first().filter(|_| !resolver.with_node_servers)?);
+        let compiled = self.compiled();
+        let tables = compiled.tables();
+        let key = FrontendKey { address: server, protocol: Protocol::Udp, port: DNS_PORT };
+        let servers =
+            match tables.frontends.get(&key).filter(|_| !tables.network.dns_addresses.contains(&server)) {
+                Some(frontend) => frontend.action.backends().to_vec(),
+                None => vec![(server, DNS_PORT).into()],
+            };
+        let at_gates = |server: std::net::SocketAddr| {
+            let (server, port) = (server.ip(), Some((Protocol::Udp, server.port())));
+            let passage =
+                Passage { client: self.source.address_towards(server), server, port, names: Vec::new() };
+            let peer = if asks_cluster { Party::ClusterDns } else { self.party(server) };
+            let egress = Crossing { direction: Direction::Egress, pod, peer, passage: passage.clone() };
+            let ingress = self.cluster.pods_at(server).next().map(|it| Crossing {
+                direction: Direction::Ingress,
+                pod: it,
+                peer: Party::Pod(pod),
+                passage,
+            });
+            [egress]
+                .into_iter()
+                .chain(ingress)
+                .map(|it| self.gate(&it, false))
+                .find(|step| step.status >= Status::Warning)
+        };
+        if servers.is_empty() {
+            let fix = Fix::kubectl("get its pods running", "describe", "service", &dns_service(), &[]);
+            return Some(Step::broken(
+                Layer::Dns,
+                format_args!("the DNS Service at {server} has no ready endpoint"),
+                fix,
+            ));
+        }
+        let step = servers.into_iter().map(at_gates).collect::<Option<Vec<_>>>()?.swap_remove(0);
+        let text = if step.is_broken() {
+            format!("lookups are blocked by policy: {}", step.text)
+        } else {
+            step.text
+        };
+        Some(Step { layer: Layer::Dns, text, ..step })
+    }
+
+    fn party(&self, address: IpAddr) -> Party<'a> {
+        match (self.cluster.pods_at(address).next(), ends::node_at(self.cluster, address)) {
+            _ if self.compiled().tables().network.dns_addresses.contains(&address) => Party::ClusterDns,
+            (Some(pod), _) => Party::Pod(pod),
+            (_, Some(node)) => Party::Node(
+                &node.name,
+                podwire_model::Family::of(address).first(&node.addresses).unwrap_or(address),
+            ),
+            _ => Party::Address(address),
+        }
+    }
+
+    fn gate(&self, crossing: &Crossing<'a>, examined: bool) -> Step {
+        let Crossing { direction, pod, passage, .. } = crossing;
+        let layer = if *direction == Direction::Egress { Layer::EgressPolicy } else { Layer::IngressPolicy };
+        let who = ends::workload(pod);
+        if let Some(gap) = self.cluster.gap(Kind::NetworkPolicy, &pod.name.namespace) {
+            return Step::unknown(layer, format_args!("the policies of {who} are not known"))
+                .because([&gap.cause]);
+        }
+        let compiled = self.compiled();
+        let attempt = Attempt {
+            client: passage.client,
+            server: passage.server,
+            port: passage.port,
+            names: &passage.names,
+        };
+        let ruling = judge(&compiled.tables().policy, *direction, &attempt);
+        let step = match ruling.cause {
+            Cause::Open => Step::ok(layer, format_args!("no policy isolates {who}")),
+            Cause::Itself => Step::ok(layer, "a pod always reaches itself"),
+            Cause::Held => Step::unknown(layer, format_args!("the labels of {who} are not known")),
+            Cause::Rule(Effect::Deny, rule) => Step::broken(
+                layer,
+                format_args!("{rule} denies {}", self.words(crossing)),
+                self.allow(crossing, self.policy(&rule.policy)),
+            )
+            .at(self.cluster.origin(rule.policy.kind, &rule.policy.name)),
+            Cause::Rule(_, rule) => {
+                Step::ok(layer, format_args!("{rule} allows {}", port_words(passage.port)))
+            }
+            Cause::Isolated(stage) => self.isolated(layer, crossing, stage),
+        };
+        let step = self.qualify(step, crossing, &ruling);
+        let check = || Check::Gate(*direction, passage.clone());
+        let seen = examined.then(|| ask!(self.witness, &pod.node, check(), &Finding::Gate { outcome, missing } => (outcome, missing)));
+        match seen {
+            Some(Ok((Outcome::Denied, _))) if ruling.outcome != Outcome::Denied => {
+                let cause = format!(
+                    "the agent on {} denies {}, though the policies allow it",
+                    pod.node,
+                    self.words(crossing)
+                );
+                self.blame_agent(Layer::Dataplane, &pod.node, cause)
+            }
+            Some(Ok((_, true))) => {
+                step.because([format!("the kernel of {} lacks the rule that guards this pod", pod.node)])
+            }
+            _ => step,
+        }
+    }
+
+    /// Takes back what cannot be known, and what is not enforced.
+    fn qualify(&self, step: Step, crossing: &Crossing, ruling: &Ruling) -> Step {
+        let (layer, text) = (step.layer, &step.text);
+        let policies = || {
+            if let Cause::Isolated(stage) = ruling.cause { &stage.policies[..] } else { &[] }
+                .iter()
+                .filter_map(|it| self.policy(it))
+        };
+        let peers =
+            || policies().flat_map(|it| it.rules(crossing.direction)).flatten().flat_map(|rule| &rule.peers);
+        let by_namespace_label = |peer: &Peer| matches!(peer, Peer::Pods(it) if it.namespaces.requirements().iter().any(|it| it.key != NAMESPACE_NAME));
+        let by_address = |peer: &Peer| matches!(peer, Peer::Block { .. });
+        let unknown = |why: &str| {
+            Step::unknown(
+                layer,
+                format_args!("it depends on {why} whether policy allows {}", self.words(crossing)),
+            )
+        };
+        match ruling.outcome {
+            Outcome::Allowed => match self
+                .cluster
+                .gap(Kind::ClusterNetworkPolicy, "")
+                .filter(|_| ruling.cause != Cause::Itself)
+            {
+                Some(gap) => {
+                    Step::unknown(layer, format_args!("{text}, but a ClusterNetworkPolicy could deny it"))
+                        .because([&gap.cause])
+                }
+                None => step,
+            },
+            Outcome::Audited => Step {
+                status: Status::Warning,
+                text: format!("audit mode lets through what policy denies: {text}"),
+                ..step
+            },
+            Outcome::Denied
+                if self.cluster.settings.as_ref().is_some_and(|settings| !settings.policy.enabled) =>
+            {
+                Step::warning(
+                    layer,
+                    format_args!("nothing enforces policy, since policy.enabled is false: {text}"),
+                )
+                .with_fix(Fix::helm("have podwire enforce it", "policy.enabled=true"))
+            }
+            Outcome::Denied => {
+                match (crossing.peer, self.cluster.gap(Kind::Namespace, ""), self.cluster.gap(Kind::Pod, ""))
+                {
+                    (Party::Address(address), ..) if address.is_unspecified() && peers().any(by_address) => {
+                        unknown("the name's address")
+                    }
+                    (Party::Address(it), _, Some(gap))
+                        if !it.is_unspecified() && peers().next().is_some() =>
+                    {
+                        unknown("whose address it is").because([&gap.cause])
+                    }
+                    (Party::Pod(_), Some(gap), _) if peers().any(by_namespace_label) => {
+                        unknown("the labels of namespaces").because([&gap.cause])
+                    }
+                    _ if self.is_live() && self.witness.absence().is_some() => {
+                        step.because(["not checked: whether the cluster's plugin enforces policy"])
+                    }
+                    _ => step,
+                }
+            }
+        }
+    }
+
+    /// Policy denies what a real packet has just done.
+    pub(super) fn unenforced(&self, step: Step, node: &Name) -> Step {
+        if !step.is_broken() {
+            return step;
+        }
+        let blamed = self.blame_agent(
+            step.layer,
+            node,
+            format!("a real packet got through, so {node} does not enforce this: {}", step.text),
+        );
+        Step { status: Status::Warning, ..blamed }
+    }
+
+    fn policy(&self, reference: &ObjectRef) -> Option<&'a Policy> {
+        self.cluster.policies.iter().find(|policy| policy.name == reference.name)
+    }
+
+    /// "8080/TCP from shop/deployment/web".
+    fn words(&self, crossing: &Crossing) -> String {
+        let peer = match crossing.peer {
+            Party::Pod(pod) => ends::workload(pod),
+            Party::ClusterDns => "cluster DNS".into(),
+            Party::Node(node, _) => format!("the node {node}"),
+            Party::Address(address) => self
+                .names
+                .last()
+                .filter(|_| crossing.direction == Direction::Egress)
+                .map_or(address.to_string(), Name::to_string),
+        };
+        format!(
+            "{} {} {peer}",
+            port_words(crossing.passage.port),
+            if crossing.direction == Direction::Egress { "to" } else { "from" }
+        )
+    }
+
+    fn isolated(&self, layer: Layer, crossing: &Crossing<'a>, stage: &Stage) -> Step {
+        let Crossing { direction, pod, passage, peer } = crossing;
+        let policies: Vec<_> = stage.policies.iter().filter_map(|reference| self.policy(reference)).collect();
+        let rules = policies.iter().flat_map(|&policy| {
+            policy.rules(*direction).into_iter().flatten().map(move |rule| (policy, rule))
+        });
+        let mut misses: Vec<_> = rules
+            .filter_map(|(policy, rule)| Some((self.near_miss(crossing, policy, rule)?, policy, rule.index)))
+            .collect();
+        misses.sort_by_key(|((distance, _), ..)| *distance);
+        let tell = |((_, miss), policy, index): &((u8, String), &Policy, usize)| {
+            format!("{} {direction}[{index}] {miss}", policy.name.name)
+        };
+        let names = some_of(policies.iter().map(|policy| &policy.name.name));
+        let mut cause = format!(
+            "{} is isolated by NetworkPolicy {names}, and no rule allows {}",
+            ends::workload(pod),
+            self.words(crossing)
+        );
+        let mut evidence: Vec<_> = misses.iter().take(3).map(tell).collect();
+        if misses.first().is_some_and(|((distance, _), ..)| *distance == ANDED) {
+            cause += "; a namespaceSelector and a podSelector are ANDed where OR may be meant";
+        }
+        if passage.port.is_none() {
+            let open =
+                open_ports(&self.compiled().tables().policy, *direction, passage.client, passage.server)
+                    .ports;
+            cause +=
+                &if open.is_empty() { String::new() } else { format!("; ping fails, but {open} is allowed") };
+            evidence.push("ICMP passes only through a rule without ports".into());
+        }
+        if let (Party::Node(node, _), Direction::Ingress) = (peer, direction) {
+            evidence
+                .push(format!("the connection comes through {node}, and has that node's address by then"));
+        }
+        let nearest = misses.first().map(|(_, policy, _)| *policy).or(policies.first().copied());
+        Step::broken(layer, cause, self.allow(crossing, None))
+            .because(evidence)
+            .at(nearest.and_then(|it| self.cluster.origin(Kind::NetworkPolicy, &it.name)))
+    }
+
+    /// How a rule fails to match, if it comes close. The lower number is the closer.
+    fn near_miss(&self, crossing: &Crossing, policy: &Policy, rule: &Rule) -> Option<(u8, String)> {
+        let server = if let (Direction::Egress, Party::Pod(pod)) = (crossing.direction, crossing.peer) {
+            pod
+        } else {
+            crossing.pod
+        };
+        let has_port = |wanted: Option<(Protocol, u16)>| {
+            let matches = |port: &Port, (protocol, number)| match port {
+                Port::Range(range) => range.contains(protocol, number),
+                Port::Named(named) => server
+                    .ports
+                    .iter()
+                    .any(|it| it.name == named.name && (it.protocol, it.port) == (protocol, number)),
+            };
+            rule.ports.is_empty()
+                || wanted.is_some_and(|wanted| rule.ports.iter().any(|port| matches(port, wanted)))
+        };
+        let (namespace, labels, address) = match crossing.peer {
+            Party::Pod(pod) => {
+                (pod.name.namespace.as_str(), Some(pod.labels.clone()), pod.addresses.first().copied())
+            }
+            Party::ClusterDns => ("kube-system", Some(Labels::from_iter([("k8s-app", "kube-dns")])), None),
+            Party::Node(_, address) | Party::Address(address) => ("", None, Some(address)),
+        };
+        let around = self
+            .cluster
+            .namespace(namespace)
+            .map_or_else(|| Labels::from_iter([(NAMESPACE_NAME, namespace)]), |it| it.labels.clone());
+        let has_peer = |peer: &Peer| match peer {
+            Peer::Pods(it) => labels
+                .as_ref()
+                .is_some_and(|labels| it.namespaces.matches(&around) && it.pods.matches(labels)),
+            Peer::Block { range, except } => {
+                address.is_some_and(|it| range.contains(&it) && !except.iter().any(|hole| hole.contains(&it)))
+            }
+            Peer::Nodes(_) | Peer::Domain(_) => false,
+        };
+        if rule.peers.is_empty() || rule.peers.iter().any(has_peer) {
+            let port = |port: &Port| match port {
+                Port::Range(range) => range.to_string(),
+                Port::Named(named) => format!("the port named {}", named.name),
+            };
+            let untranslated =
+                self.dialled.is_some() && self.port != crossing.passage.port && has_port(self.port);
+            let hint =
+                if untranslated { "; that is the Service's port, and policy sees the pod's" } else { "" };
+            return Some((
+                1,
+                format!("has this peer, but only for {}{hint}", some_of(rule.ports.iter().map(port))),
+            ));
+        }
+        if !has_port(crossing.passage.port) {
+            return None;
+        }
+        if let Some((_, both, half)) =
+            labels.as_ref().and_then(|it| near::anded_peer(rule, &policy.name.namespace, &around, it))
+        {
+            let met = if half == near::Half::Namespace { "first" } else { "second" };
+            let text = format!(
+                "wants the namespace {} AND the pod {}, and only the {met} holds; a dash before podSelector would make it OR",
+                both.namespaces, both.pods
+            );
+            return Some((ANDED, text));
+        }
+        let miss = |peer: &Peer| match (peer, &labels) {
+            (Peer::Pods(selection), Some(labels)) => {
+                selection_miss(selection, policy, (namespace, &around), labels)
+            }
+            (Peer::Block { except, .. }, _) => Some((
+                2,
+                format!(
+                    "leaves the address out, by its exception {}",
+                    except.iter().find(|hole| address.is_some_and(|it| hole.contains(&it)))?
+                ),
+            )),
+            _ => None,
+        };
+        rule.peers.iter().filter_map(miss).min()
+    }
+}
+
+const ANDED: u8 = 0;
+
+fn selection_miss(
+    selection: &PodSelection,
+    policy: &Policy,
+    (namespace, around): (&str, &Labels),
+    labels: &Labels,
+) -> Option<(u8, String)> {
+    let (of_namespace, of_pod) =
+        (near::selector_miss(&selection.namespaces, around), near::selector_miss(&selection.pods, labels));
+    let distance =
+        |misses: &[near::LabelMiss]| if misses.iter().all(near::LabelMiss::is_slip) { 2 } else { 3 };
+    match (&of_namespace[..], &of_pod[..]) {
+        ([], misses) => {
+            Some((distance(misses), format!("has this port, but the peer has {}", near::describe(misses))))
+        }
+        (_, []) if selection.namespaces == Selector::namespace(policy.name.namespace.clone()) => Some((
+            2,
+            format!(
+                "would match, but without a namespaceSelector it means pods of {}, not of {namespace}",
+                policy.name.namespace
+            ),
+        )),
+        (misses, []) => Some((
+            distance(misses),
+            format!("has this port, but the namespace {namespace} has {}", near::describe(misses)),
+        )),
+        _ => None,
+    }
+}

@@ -1,0 +1,233 @@
+//! From the steps of all backends to one report.
+
+use std::time::Duration;
+
+use podwire_model::probe::Response;
+
+use super::question::{Port, Transport, with_port};
+use super::report::port_words;
+use super::{BackendReport, Layer, Leg, ProbeReport, Report, Status, Step, Verdict, Walk};
+use crate::Fix;
+
+/// Beyond this many, a fix is no longer small; the next run tells of the rest.
+const MOST_FIXES: usize = 4;
+
+impl Walk<'_> {
+    pub(super) fn conclude(&mut self, legs: Vec<Leg>) -> Report {
+        let at_door = self.knock_at_door().and_then(Result::ok);
+        let door_answers = matches!(at_door, Some(Response::Answered(_)));
+        let mut surprised = legs.iter().any(|leg| leg.surprised);
+        let untranslated = |step: &&mut Step| step.is_broken() && step.layer > Layer::Dns;
+        for step in self.steps.iter_mut().filter(untranslated).filter(|_| door_answers) {
+            step.status = Status::Warning;
+            step.evidence
+                .push("yet a real probe was answered, so some node's rules do not follow the cluster".into());
+            surprised = true;
+        }
+
+        let shared = first_broken(&self.steps).map(|step| step.layer);
+        let judge = |leg: &Leg| {
+            let layer = shared.into_iter().chain(first_broken(&leg.steps).map(|step| step.layer)).min();
+            let proven = leg.confirmed || leg.prober.is_none() && door_answers;
+            let verdict = match layer {
+                Some(_) => Verdict::Blocked,
+                None if proven || !self.is_in_doubt(leg) => Verdict::Ok,
+                None => Verdict::Unknown,
+            };
+            let (backend, port) = (&leg.backend, leg.backend.port.map(|(_, port)| port));
+            BackendReport {
+                name: backend.label(),
+                address: backend.address,
+                port,
+                node: backend.node.clone(),
+                verdict,
+                layer,
+            }
+        };
+        let backends: Vec<_> = legs.iter().map(judge).collect();
+        let any = |verdict| backends.iter().any(|backend| backend.verdict == verdict);
+        let verdict = match () {
+            _ if shared.is_some() => Verdict::Blocked,
+            _ if any(Verdict::Blocked) && (any(Verdict::Ok) || any(Verdict::Unknown)) => Verdict::Partial,
+            _ if any(Verdict::Blocked) => Verdict::Blocked,
+            _ if any(Verdict::Unknown) || backends.is_empty() && !door_answers => Verdict::Unknown,
+            _ => Verdict::Ok,
+        };
+
+        let probe = self.probe_report(&legs, at_door, surprised);
+        let steps = merge(std::mem::take(&mut self.steps), &legs);
+        let culprit = match verdict {
+            Verdict::Ok => None,
+            Verdict::Partial | Verdict::Blocked => first_broken(&steps),
+            Verdict::Unknown => {
+                (steps.iter().find(|it| it.layer == Layer::Dataplane && it.status == Status::Warning))
+                    .or_else(|| steps.iter().find(|step| step.decisive))
+                    .or_else(|| steps.iter().find(|step| step.status == Status::Unchecked))
+            }
+        };
+        let (layer, cause) = match culprit {
+            None if verdict == Verdict::Unknown => (Some(Layer::Dataplane), Some(probe.text.clone())),
+            step => (step.map(|step| step.layer), step.map(|step| step.text.clone())),
+        };
+        let fix = culprit.and_then(|culprit| combined_fix(culprit, &steps));
+        Report {
+            verdict,
+            layer,
+            cause,
+            fix,
+            from: self.source.label.clone(),
+            to: self.dialled_words(),
+            steps,
+            probe,
+            backends,
+        }
+    }
+
+    /// Files can only be asked what they say. A running cluster is taken at its word only by a probe, or
+    /// where none can be sent, by its kernels.
+    fn is_in_doubt(&self, leg: &Leg) -> bool {
+        let mut steps = self.steps.iter().chain(&leg.steps);
+        match self.is_live() {
+            true if self.witness.absence().is_some() => true,
+            true if leg.examined && leg.prober.is_some() => true,
+            true if leg.examined => steps
+                .any(|step| step.decisive || step.status == Status::Unchecked && step.layer != Layer::Route),
+            _ => steps.any(|step| step.decisive),
+        }
+    }
+
+    fn dialled_words(&self) -> String {
+        let host = &self.question.typed[1];
+        match (&self.question.port, self.port) {
+            _ if self.question.transport == Transport::Icmp => format!("{host} by ICMP"),
+            (Some(Port::Number(port)), _) => {
+                with_port(host, &port_words(Some((self.question.protocol(), *port))))
+            }
+            (Some(Port::Named(name)), None) => with_port(host, name),
+            (_, port @ Some(_)) => with_port(host, &port_words(port)),
+            (None, None) => host.clone(),
+        }
+    }
+
+    fn probe_report(&self, legs: &[Leg], at_door: Option<&Response>, surprised: bool) -> ProbeReport {
+        let sent: Vec<_> = legs.iter().filter_map(|leg| Some((leg, leg.response.as_ref()?))).collect();
+        let Some(first) = sent.first().map(|&(_, response)| response).or(at_door) else {
+            let refusal = legs
+                .iter()
+                .filter_map(|leg| self.knock(leg))
+                .chain(self.knock_at_door())
+                .find_map(Result::err);
+            let why = self.witness.absence().map(String::from).or(refusal).unwrap_or_else(|| {
+                if self.source.node.is_none() && !legs.is_empty() {
+                    "the client is outside the cluster"
+                } else {
+                    "there is nowhere to send one"
+                }
+                .into()
+            });
+            return ProbeReport {
+                status: Status::Unchecked,
+                text: format!("no packet was sent: {why}"),
+                agrees: None,
+            };
+        };
+        let by_stand_in = sent
+            .first()
+            .and_then(|(leg, _)| leg.entry.as_ref())
+            .filter(|&entry| Some(entry) != self.source.node.as_ref());
+        let from =
+            by_stand_in.map_or(self.source.label.clone(), |node| format!("{node}, in the client's stead,"));
+        let arrived = sent.iter().filter(|(leg, _)| leg.confirmed).count();
+        let slowest =
+            sent.iter().map(|&(_, response)| response).chain(at_door).filter_map(|response| match response {
+                Response::Answered(after) => Some(*after),
+                _ => None,
+            });
+        let door_fails = at_door
+            .filter(|it| !matches!(it, Response::Answered(_)) && self.steps.iter().any(Step::is_broken));
+        let (status, what) = match (slowest.max(), door_fails.unwrap_or(first)) {
+            _ if 0 < arrived && arrived < sent.len() => {
+                (Status::Broken, format!("reached {arrived} of {} backends", sent.len()))
+            }
+            (Some(after), _) if door_fails.is_none() && arrived == sent.len() => {
+                let all =
+                    if sent.len() > 1 { format!(" by all {} backends", sent.len()) } else { String::new() };
+                (Status::Ok, format!("was answered{all} in {}", milliseconds(after)))
+            }
+            _ if arrived > 0 && door_fails.is_none() => (Status::Ok, "was seen to arrive".into()),
+            (_, Response::Refused) => (Status::Broken, "was refused".into()),
+            (_, Response::Unreachable(why)) => (Status::Broken, format!("failed: {why}")),
+            _ if super::probe::is_udp(self.port) => {
+                (Status::Unchecked, "got no answer, which proves little for UDP".into())
+            }
+            _ => (Status::Broken, "got no answer".into()),
+        };
+        let (status, verdict) = match status {
+            Status::Ok if surprised => (Status::Warning, ", against the prediction"),
+            Status::Broken if surprised => (status, ", against the prediction"),
+            Status::Broken => (status, ", as predicted"),
+            _ => (status, ""),
+        };
+        ProbeReport {
+            status,
+            text: format!("a real probe from {from} {what}{verdict}"),
+            agrees: Some(!surprised),
+        }
+    }
+}
+
+fn first_broken(steps: &[Step]) -> Option<&Step> {
+    steps.iter().filter(|step| step.is_broken()).min_by_key(|step| step.layer)
+}
+
+fn milliseconds(time: Duration) -> String {
+    format!("{:.1} ms", time.as_secs_f64() * 1000.0)
+}
+
+/// In order of their layers, and each said once for all the backends of which it is true.
+fn merge(mut steps: Vec<Step>, legs: &[Leg]) -> Vec<Step> {
+    let shared = steps.len();
+    let mut places = std::collections::HashMap::new();
+    for leg in legs {
+        for step in &leg.steps {
+            let at = *places.entry((step.layer.to_string(), &step.text)).or_insert_with(|| {
+                steps.push(step.clone());
+                steps.len() - 1
+            });
+            steps[at].backends.push(leg.backend.label());
+        }
+    }
+    for step in steps[shared..].iter_mut().filter(|step| step.backends.len() == legs.len()) {
+        step.backends.clear();
+    }
+    // A fault that tells of a warning has said all that the warning would.
+    let faults: Vec<_> = steps.iter().filter(|step| step.is_broken()).map(|step| step.text.clone()).collect();
+    steps.retain(|step| {
+        step.status != Status::Warning || !faults.iter().any(|fault| fault.contains(&step.text))
+    });
+    steps.sort_by_key(|step| step.layer);
+    steps
+}
+
+/// With those of later faults, so that applying it once is enough.
+fn combined_fix(culprit: &Step, steps: &[Step]) -> Option<Fix> {
+    let applies = |fix: &Fix| {
+        fix.manifest.is_some()
+            || fix
+                .commands
+                .iter()
+                .any(|it| [" patch ", " insert ", " -I ", " del "].iter().any(|verb| it.contains(verb)))
+    };
+    let mut fixes = vec![culprit.fix.as_ref()?];
+    for fix in steps.iter().filter(|step| step.is_broken()).filter_map(|step| step.fix.as_ref()) {
+        if applies(fix) && !fixes.contains(&fix) && fixes.len() < MOST_FIXES {
+            fixes.push(fix);
+        }
+    }
+    let manifests: Vec<_> = fixes.iter().filter_map(|fix| fix.manifest.as_deref()).collect();
+    Some(Fix {
+        summary: fixes.iter().map(|fix| fix.summary.as_str()).collect::<Vec<_>>().join("; and "),
+        commands: fixes.iter().flat_map(|fix| fix.commands.clone()).collect(),
+        manifest: (!manifests.is_empty()).then(|| manifests.join("---\n")),
+    })
+}

@@ -1,0 +1,138 @@
+//! With `-f`: manifests and dumps, where no packet can be sent.
+
+use serde_json::{Value, json};
+
+use crate::cases::{APP, CASES, app_with, yaml};
+use crate::world::World;
+
+const DUMP: &str = "
+{kind: Node, metadata: {name: one, uid: a}, spec: {podCIDRs: [10.0.0.0/24]},
+ status: {addresses: [{type: InternalIP, address: 192.0.2.1}], conditions: [{type: Ready, status: 'True'}]}}
+---
+{kind: Pod, metadata: {name: client}, spec: {nodeName: one}, status: {phase: Running, podIPs: [{ip: 10.0.0.2}]}}
+---
+{kind: Pod, metadata: {name: web, labels: {app: web}}, spec: {nodeName: one},
+ status: {phase: Running, podIPs: [{ip: 10.0.0.3}], conditions: [{type: Ready, status: 'True'}]}}
+---
+{kind: Pod, metadata: {name: stuck}, spec: {nodeName: one},
+ status: {phase: Pending, containerStatuses: [{name: a, state: {waiting: {reason: ContainerCreating}}}]}}
+---
+{kind: Pod, metadata: {name: homeless}, status: {phase: Pending,
+ conditions: [{type: PodScheduled, status: 'False', message: \"0/1 nodes are available\\e[2J\"}]}}
+---
+{kind: Pod, metadata: {name: crashing}, spec: {nodeName: one},
+ status: {phase: Running, podIPs: [{ip: 10.0.0.4}], containerStatuses: [{name: a, state: {waiting: {reason: CrashLoopBackOff}}}]}}
+---
+{kind: Pod, metadata: {name: done}, spec: {nodeName: one}, status: {phase: Succeeded, podIPs: [{ip: 10.0.0.5}]}}
+---
+{kind: Service, metadata: {name: web}, spec: {clusterIP: 10.96.0.7, selector: {app: web}, ports: [{port: 80}]}}
+---
+{kind: EndpointSlice, addressType: IPv4, ports: [{port: 80}],
+ metadata: {name: web-x, labels: {kubernetes.io/service-name: web, endpointslice.kubernetes.io/managed-by: endpointslice-controller.k8s.io}},
+ endpoints: [{addresses: [10.0.0.9], targetRef: {kind: Pod, name: web, namespace: default}}]}
+";
+
+#[test]
+fn each_fault_is_named_and_its_fix_cures_it() {
+    for case in CASES {
+        let mut world = World::offline(&yaml(case.objects()));
+        let report = world.finds(&case.question(), case.verdict, case.layer, case.words[0]);
+        case.assert_evidence(&report);
+        world.cure(&case.question(), &report);
+    }
+}
+
+#[test]
+fn what_was_not_checked_is_never_called_fine() {
+    let world = World::offline(APP);
+    let report = world.works("client web");
+    let unchecked = |step: &&Value| step["status"] == "unchecked";
+    let mut layers: Vec<_> =
+        report["steps"].as_array().unwrap().iter().filter(unchecked).map(|step| &step["layer"]).collect();
+    layers.dedup();
+    assert_eq!(json!(layers), json!(["dataplane", "route", "listener"]));
+    assert_eq!(
+        report["probe"],
+        json!({"status": "unchecked", "text": "no packet was sent: this is offline", "agrees": null})
+    );
+    world.finds("client https://example.org", "unknown", "dns", "was not looked up");
+    world.finds("client kubernetes.default:443", "unknown", "dns", "in no manifest");
+}
+
+#[test]
+fn an_outside_name_is_judged_where_its_address_does_not_matter() {
+    let mut world = World::offline(&app_with(&[
+        "NetworkPolicy dns {podSelector: {}, policyTypes: [Egress], egress: [{ports: [{port: 53, protocol: UDP}]}]}",
+    ]));
+    let report = world.finds(
+        "client https://api.example.org",
+        "blocked",
+        "egress-policy",
+        "443/TCP to api.example.org",
+    );
+    world.follow("", &report);
+    world.apply();
+    world.finds("client https://api.example.org", "unknown", "dns", "was not looked up");
+}
+
+#[test]
+fn a_dump_shows_pods_that_do_not_run_and_a_slice_that_disagrees() {
+    let mut world = World::offline(DUMP);
+    for (question, cause) in [
+        ("stuck web", "default/stuck has no address: it is in ContainerCreating"),
+        ("homeless web", "default/homeless is Pending"),
+        ("done web", "its phase is Succeeded"),
+        ("client stuck:80", "default/stuck has no address"),
+        ("client crashing:80", "a container is in CrashLoopBackOff"),
+    ] {
+        world.finds(question, "blocked", "pod", cause);
+    }
+    assert!(world.text("homeless web").contains(r"0/1 nodes are available\u{1b}[2J"));
+    let report = world.finds(
+        "client web",
+        "blocked",
+        "endpoints",
+        "it lists 10.0.0.9, but its pod default/web has 10.0.0.3",
+    );
+    world.cure("client web", &report);
+    World::offline(&DUMP.replace("[10.0.0.9],", "[10.0.0.3], conditions: {ready: false, serving: false},"))
+        .finds("client web", "blocked", "endpoints", "disagree with its pods");
+}
+
+#[test]
+fn a_wrong_call_has_status_2_and_says_what_was_meant() {
+    let world = World::offline(&app_with(&[
+        "Service two {selector: {app: web}, ports: [{name: a, port: 1}, {name: b, port: 2}]}",
+    ]));
+    for (question, complaint) in [
+        ("cleint web", "there is no pod or workload default/cleint; did you mean default/client?"),
+        ("shop/web-a web", "did you mean default/web-a?"),
+        ("client default/web-c:80", "there is no pod, Service or workload default/web-c"),
+        ("node/nine web", "there is no node nine, only node-0"),
+        ("svc/web web", "opens no connections"),
+        ("client two", "say which port of Service default/two: 1/TCP (a), 2/TCP (b)"),
+        ("client 192.0.2.1", "give a port's number"),
+        ("client web:99999", "is no port"),
+        ("client web:80 --icmp", "ICMP has no ports"),
+        ("client we\x1bb", r"\u{1b}"),
+        ("client web -f missing.yaml", "missing.yaml"),
+        ("client", "<TO[:PORT]>"),
+    ] {
+        let output = world.why(question);
+        assert_eq!((output.status.code(), &output.stdout[..]), (Some(2), &[][..]), "{question}");
+        assert!(String::from_utf8_lossy(&output.stderr).contains(complaint), "{question}: {output:?}");
+    }
+}
+
+#[test]
+fn the_main_cases_as_a_person_reads_them() {
+    let shown = |namespace| {
+        let case = CASES.iter().find(|case| case.namespace == namespace).unwrap();
+        World::offline(&yaml(case.objects())).text(&case.question())
+    };
+    let texts = ["short-name", "selector", "port", "anded", "canary", "deny-all", "target-port"].map(shown);
+    insta::assert_snapshot!(
+        "offline",
+        [&[World::offline(APP).text("client web")][..], &texts].concat().join("\n\n")
+    );
+}
