@@ -15,6 +15,7 @@ pub mod inspection;
 pub mod labels;
 pub mod name;
 pub mod names;
+pub mod plan;
 pub mod policy;
 pub mod ports;
 pub mod probe;

@@ -1,6 +1,7 @@
 //! Kubernetes objects, from the API or from manifests, as plain data.
 
 pub mod api;
+pub mod installers;
 pub mod manifests;
 pub mod settings;
 pub mod simulate;

@@ -91,10 +91,20 @@ struct Up {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Families {
+pub enum Families {
     Ipv4,
     Ipv6,
     Dual,
+}
+
+impl Families {
+    pub fn list(self) -> Vec<Family> {
+        match self {
+            Families::Ipv4 => vec![Family::V4],
+            Families::Ipv6 => vec![Family::V6],
+            Families::Dual => Family::BOTH.into(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -187,11 +197,7 @@ impl Up {
             Some(Routing::Direct) => settings::Routing::Direct,
             None => settings.routing,
         };
-        let families = match self.families {
-            Families::Ipv4 => vec![Family::V4],
-            Families::Ipv6 => vec![Family::V6],
-            Families::Dual => Family::BOTH.into(),
-        };
+        let families = self.families.list();
         let inputs = manifests::load(&self.paths)?;
         Ok(Plan { name: name.into(), nodes: self.nodes.into(), families, settings, inputs })
     }

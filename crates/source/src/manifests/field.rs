@@ -35,6 +35,10 @@ impl<'a> Field<'a> {
         self.child(if self.path.is_empty() { key.into() } else { format!("{}.{key}", self.path) }, node)
     }
 
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
     pub fn origin(&self) -> Origin {
         Origin { file: self.file.clone(), line: Some(self.line) }
     }
