@@ -22,6 +22,9 @@ cmd_dist() {
     need_build_tools
     build_release --bin=podwire
     install -D "$(release_dir)/podwire" dist/podwire
+    # The names under which kubectl looks for a plugin and its completion.
+    ln -sf podwire dist/kubectl-podwire
+    ln -sf podwire dist/kubectl_complete-podwire
     [[ $(ldd dist/podwire 2>&1) != *'=>'* ]] || die "dist/podwire is not static: $(ldd dist/podwire)"
     scripts/image dist/podwire dist/podwire-image.tar
     say "wrote dist/podwire and dist/podwire-image.tar"

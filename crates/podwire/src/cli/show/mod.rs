@@ -43,7 +43,11 @@ enum Subject {
     },
     /// The pods that are wired on each node
     #[command(alias = "pod")]
-    Pods,
+    Pods {
+        /// Without it, the list covers all namespaces
+        #[arg(short, long)]
+        namespace: Option<Name>,
+    },
     /// The records that cluster DNS serves
     Names,
 }
@@ -66,8 +70,16 @@ pub fn run(Args { subject, output, whereabouts }: Args) -> Result<ExitCode> {
                 true,
                 lists::routes,
             ),
-            Subject::Pods => {
-                present(output, "pods", &agents.ask_all(&Request::Pods, pods).await, true, lists::pods)
+            Subject::Pods { namespace } => {
+                let mut answers = agents.ask_all(&Request::Pods, pods).await;
+                if let Some(namespace) = namespace {
+                    for pods in answers.iter_mut().flat_map(|answer| &mut answer.outcome) {
+                        pods.retain(|it| {
+                            it.attachment.pod.as_ref().is_some_and(|pod| pod.namespace == namespace)
+                        });
+                    }
+                }
+                present(output, "pods", &answers, true, lists::pods)
             }
             Subject::Names => {
                 let answers = agents.ask_any(&Request::Names, names).await;
