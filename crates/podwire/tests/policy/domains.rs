@@ -227,7 +227,7 @@ fn a_lookup_again_extends_the_time_in_the_kernel() {
 
 #[test]
 fn f25_without_its_agent_a_pod_keeps_its_addresses_and_gains_none() {
-    let lab = world(Settings::default(), 600, &allow("'*.wild.test', n9.test")).nodes(2).start().unwrap();
+    let lab = world(Settings::default(), 600, &allow("n1.wild.test, n2.wild.test")).nodes(2).start().unwrap();
     let client = lab.pod("client");
     let flows = open(&client, "n1.wild.test");
     lab.kill_agent(0, Signal::SIGKILL).unwrap();
@@ -238,7 +238,10 @@ fn f25_without_its_agent_a_pod_keeps_its_addresses_and_gains_none() {
     client.udp(server(V4, 1)).unwrap();
 
     lab.start_agent(0).unwrap();
-    lab.apply(&allow("'*.test'")).unwrap();
+    assert_alive(&flows);
+    client.udp(server(V6, 1)).unwrap();
+    // The new agent has seen no lookup, and knows from the kernel what the wider pattern inherits.
+    lab.apply(&allow("'*.wild.test'")).unwrap();
     assert_alive(&flows);
     Family::BOTH.into_iter().for_each(|family| drop(client.udp(server(family, 1)).unwrap()));
     client.udp(look_up(&client, "n2.wild.test", V4)).unwrap();
@@ -246,13 +249,14 @@ fn f25_without_its_agent_a_pod_keeps_its_addresses_and_gains_none() {
 
 #[test]
 fn f27_a_pods_addresses_go_with_it_even_while_no_agent_runs() {
-    let lab = world(Settings::default(), 600, &(allow("'*.test'") + &pod("client-c", 0))).start().unwrap();
+    let lab =
+        world(Settings::default(), 600, &(allow("'*.wild.test'") + &pod("client-c", 0))).start().unwrap();
     for (name, number) in [("client", 1), ("client-b", 2), ("client-c", 3)] {
-        open(&lab.pod(name), &format!("n{number}.test"));
+        open(&lab.pod(name), &format!("n{number}.wild.test"));
     }
     let left = || {
         [1, 2, 3].map(|number| {
-            ["resolved", "remembered"].map(|kind| holds(&lab, &format!("{kind}/below/test"), number))
+            ["resolved", "remembered"].map(|kind| holds(&lab, &format!("{kind}/below/wild.test"), number))
         })
     };
     lab.delete("pod", "client").unwrap();
@@ -265,12 +269,12 @@ fn f27_a_pods_addresses_go_with_it_even_while_no_agent_runs() {
 
 #[test]
 fn a_pod_with_too_many_addresses_fails_alone_and_is_named() {
-    let lab = world(Settings::default(), 600, &allow("'*.test'")).start().unwrap();
+    let lab = world(Settings::default(), 600, &allow("'*.wild.test'")).start().unwrap();
     let (client, other) = (lab.pod("client"), lab.pod("client-b"));
-    (1..=2000).for_each(|number| _ = look_up(&client, &format!("n{number}.test"), V4));
-    assert!(client.resolve("n2001.test.", V4).unwrap_err().to_string().contains("Server Failure"));
-    client.udp(look_up(&client, "n2000.test", V4)).unwrap();
-    other.udp(look_up(&other, "n2001.test", V4)).unwrap();
+    (1..=2000).for_each(|number| _ = look_up(&client, &format!("n{number}.wild.test"), V4));
+    assert!(client.resolve("n2001.wild.test.", V4).unwrap_err().to_string().contains("Server Failure"));
+    client.udp(look_up(&client, "n2000.wild.test", V4)).unwrap();
+    other.udp(look_up(&other, "n2001.wild.test", V4)).unwrap();
     let told = || format!("{:?}", lab.status(0).unwrap()).contains("pod default/client has 2000 addresses");
     eventually("the status names the pod", || told().then_some(()));
 }
