@@ -52,7 +52,7 @@ impl Args {
     /// The texts of `-f`. Standard input can be read only once, so they are kept.
     pub fn inputs(&self) -> Result<&[Input]> {
         if self.inputs.get().is_none() {
-            let _ = self.inputs.set(manifests::load(&self.files)?);
+            let _ = self.inputs.set(manifests::load_up_to(&self.files, manifests::MAX_DUMP_BYTES)?);
         }
         Ok(self.inputs.get().map_or(&[], Vec::as_slice))
     }

@@ -11,6 +11,8 @@ use super::{Error, Errors, Origin};
 
 /// Of all inputs together.
 pub const MAX_BYTES: u64 = 64 << 20;
+/// The same for diagnosis, which may be given a whole cluster.
+pub const MAX_DUMP_BYTES: u64 = 1 << 30;
 const MAX_FOLDER_ENTRIES: usize = 50_000;
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
@@ -31,14 +33,18 @@ impl Input {
 
 /// Loads files, folders with all that is below them, and `-` for standard input.
 pub fn load(paths: &[impl AsRef<Path>]) -> Result<Vec<Input>, Errors> {
+    load_up_to(paths, MAX_BYTES)
+}
+
+pub fn load_up_to(paths: &[impl AsRef<Path>], limit: u64) -> Result<Vec<Input>, Errors> {
     let mut errors = Errors::default();
     let mut inputs = Vec::new();
-    let mut room = MAX_BYTES;
+    let mut room = limit;
     for path in paths.iter().map(AsRef::as_ref) {
         let named = !path.is_dir();
         let files = if named { Ok(vec![path.to_owned()]) } else { files_below(path) };
         for file in errors.keep(files).unwrap_or_default() {
-            let text = errors.keep(text_of(&file, &mut room));
+            let text = errors.keep(text_of(&file, &mut room, limit));
             inputs.extend(text.map(|text| Input { name: name_of(&file), text, named }));
             if room == 0 {
                 return errors.or(inputs);
@@ -56,14 +62,14 @@ fn error(path: &Path, cause: impl std::fmt::Display) -> Error {
     Origin { file: name_of(path).into(), line: None }.error(cause)
 }
 
-fn text_of(path: &Path, room: &mut u64) -> Result<String, Error> {
+fn text_of(path: &Path, room: &mut u64, limit: u64) -> Result<String, Error> {
     let unreadable = |cause| error(path, format_args!("cannot read it: {cause}"));
     let reader: Box<dyn Read> =
         if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path).map_err(unreadable)?) };
     let mut bytes = Vec::new();
     *room -= reader.take(*room).read_to_end(&mut bytes).map_err(unreadable)? as u64;
     if *room == 0 {
-        let limit = MAX_BYTES >> 20;
+        let limit = limit >> 20;
         return Err(error(
             path,
             format_args!("the manifests reach the limit of {limit} MiB; give fewer at a time"),

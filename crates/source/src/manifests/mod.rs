@@ -4,6 +4,7 @@
 
 mod field;
 mod input;
+mod large;
 mod tree;
 
 use std::fmt;
@@ -13,7 +14,8 @@ use std::sync::Arc;
 use podwire_model::Printable;
 
 pub(crate) use field::Field;
-pub use input::{Input, MAX_BYTES, load};
+pub use input::{Input, MAX_BYTES, MAX_DUMP_BYTES, load, load_up_to};
+pub(crate) use large::for_each;
 use tree::Node;
 
 /// One object, not yet checked beyond its kind.
@@ -40,6 +42,11 @@ impl Manifest {
     /// Leaves out the items of lists that `unwanted` picks, given the keys that lead to the list.
     pub(crate) fn prune(&mut self, mut unwanted: impl FnMut(&[&str], Field) -> bool) {
         self.body.prune(&mut Vec::new(), &mut |keys, item| unwanted(keys, Field::root(&self.file, item)));
+    }
+
+    /// How many values it holds.
+    pub(crate) fn size(&self) -> usize {
+        self.body.size()
     }
 
     pub(crate) fn root(&self) -> Field<'_> {

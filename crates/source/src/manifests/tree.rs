@@ -30,6 +30,37 @@ pub(super) enum Content {
 }
 
 impl Node {
+    /// All of it counts as being on one line.
+    pub fn of_json(value: Value, line: u64) -> Node {
+        let content = match value {
+            Value::Array(items) => {
+                Content::List(items.into_iter().map(|it| Node::of_json(it, line)).collect())
+            }
+            Value::Object(fields) => {
+                Content::Map(fields.into_iter().map(|(key, it)| (key, Node::of_json(it, line))).collect())
+            }
+            scalar => Content::Scalar(scalar),
+        };
+        Node { line, content }
+    }
+
+    pub fn move_down(&mut self, lines: u64) {
+        self.line += lines;
+        match &mut self.content {
+            Content::Scalar(_) => {}
+            Content::List(items) => items.iter_mut().for_each(|item| item.move_down(lines)),
+            Content::Map(fields) => fields.iter_mut().for_each(|(_, node)| node.move_down(lines)),
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        1 + match &self.content {
+            Content::Scalar(_) => 0,
+            Content::List(items) => items.iter().map(Node::size).sum(),
+            Content::Map(fields) => fields.iter().map(|(_, node)| node.size()).sum(),
+        }
+    }
+
     pub fn is_list(&self) -> bool {
         matches!(self.content, Content::List(_))
     }

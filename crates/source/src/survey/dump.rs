@@ -46,21 +46,23 @@ fn complete(manifest: &Manifest) -> Option<Kind> {
     }
 }
 
-pub fn read(mut collector: Collector, manifests: Vec<Manifest>) -> Result<Facts, Errors> {
-    let has_pods = manifests.iter().any(|manifest| complete(manifest) == Some(Kind::Pod));
-    let gaps = gaps(&manifests);
-    let mut to_apply = Vec::new();
-    for manifest in manifests {
-        let (root, kind) = (manifest.root(), complete(&manifest));
+#[derive(Default)]
+pub struct Dump {
+    /// The kinds of the objects that were taken as they are.
+    kinds: HashSet<String>,
+}
+
+impl Dump {
+    /// Says whether the object could be taken as it is.
+    pub fn take(&mut self, collector: &mut Collector, manifest: &Manifest) -> bool {
+        let (root, kind) = (manifest.root(), complete(manifest));
         match kind {
             Some(kind) => collector.add(kind, Encoded::Json(&root.json())),
-            None if is_workload(&manifest) && has_pods && was_served(&manifest) => {
+            // Without the dump's own pods, a workload has to make some.
+            None if self.kinds.contains("Pod") && is_workload(manifest) && was_served(manifest) => {
                 collector.add_workload(&manifest.kind, Encoded::Json(&root.json()));
             }
-            None => {
-                to_apply.push(manifest);
-                continue;
-            }
+            None => return false,
         }
         let text = |path| root.text(path).ok().flatten();
         let namespace = match kind {
@@ -69,26 +71,34 @@ pub fn read(mut collector: Collector, manifests: Vec<Manifest>) -> Result<Facts,
         };
         let name = ObjectName::new(namespace, text("metadata.name").unwrap_or_default());
         collector.facts.origins.insert(format!("{} {name}", manifest.kind), manifest.origin().to_string());
+        self.kinds.insert(manifest.kind.clone());
+        true
     }
-    let applied = files::simulate(to_apply, &mut collector.facts.warnings)?.facts();
-    add_applied(&mut collector.facts, applied);
-    let mut facts = collector.finish();
-    add_missing_slices(&mut facts);
-    Ok(Facts { source: Source::Dump, gaps, ..facts })
-}
 
-/// Every cluster has some of each of these.
-fn gaps(manifests: &[Manifest]) -> Vec<Gap> {
-    let missing = |kind: &&str| !manifests.iter().any(|manifest| manifest.kind == *kind);
-    let gap = |kind: &str| Gap {
-        kind: kind.into(),
-        known_in: Vec::new(),
-        cause: format!(
-            "the files have no {kind}; add the output of `kubectl get {}s -A -o yaml`",
-            kind.to_ascii_lowercase()
-        ),
-    };
-    ["Node", "Namespace", "Pod", "Service", "EndpointSlice"].into_iter().filter(missing).map(gap).collect()
+    /// `rest` is all that was not taken.
+    pub fn finish(mut self, mut collector: Collector, mut rest: Vec<Manifest>) -> Result<Facts, Errors> {
+        rest.retain(|manifest| !self.take(&mut collector, manifest));
+        self.kinds.extend(rest.iter().map(|manifest| manifest.kind.clone()));
+        let applied = files::simulate(rest, &mut collector.facts.warnings)?.facts();
+        add_applied(&mut collector.facts, applied);
+        let mut facts = collector.finish();
+        add_missing_slices(&mut facts);
+        Ok(Facts { source: Source::Dump, gaps: self.gaps(), ..facts })
+    }
+
+    /// Every cluster has some of each of these.
+    fn gaps(&self) -> Vec<Gap> {
+        let gap = |kind: &str| Gap {
+            kind: kind.into(),
+            known_in: Vec::new(),
+            cause: format!(
+                "the files have no {kind}; add the output of `kubectl get {}s -A -o yaml`",
+                kind.to_ascii_lowercase()
+            ),
+        };
+        let kinds = ["Node", "Namespace", "Pod", "Service", "EndpointSlice"].into_iter();
+        kinds.filter(|&kind| !self.kinds.contains(kind)).map(gap).collect()
+    }
 }
 
 /// Takes from a simulation what the files asked for, and moves its pods to the dump's nodes.

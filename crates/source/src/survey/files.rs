@@ -8,17 +8,20 @@ use podwire_model::Family;
 use podwire_model::facts::{Facts, Source};
 use serde_json::{Value, json};
 
-use super::{Collector, dump};
+use super::Collector;
+use super::dump::{self, Dump};
 use crate::manifests::{self, Errors, Input, Manifest, Origin};
 use crate::simulate::{Layout, MAX_NODES, Simulation};
 use crate::wire::{Encoded, parse_address};
 
+/// In all that a dump does not show as it ran, which is held until every file has been read.
+const MAX_WAITING_VALUES: usize = 5_000_000;
 const FEWEST_MACHINES: usize = 2;
 const PODS_PER_MACHINE: usize = 200;
 
 /// Files, folders with all that is below them, and `-` for standard input.
 pub fn from_files(paths: &[impl AsRef<Path>]) -> Result<Facts, Errors> {
-    from_inputs(&manifests::load(paths)?)
+    from_inputs(&manifests::load_up_to(paths, manifests::MAX_DUMP_BYTES)?)
 }
 
 /// What a cluster ran is taken as it is. Other manifests get what Kubernetes would give them.
@@ -28,44 +31,68 @@ pub fn from_inputs(inputs: &[Input]) -> Result<Facts, Errors> {
 
 /// The same, with a namespace for the manifests that have none.
 pub fn from_inputs_in(inputs: &[Input], namespace: Option<&str>) -> Result<Facts, Errors> {
-    let mut manifests = manifests::parse(inputs)?;
-    if let Some(namespace) = namespace {
-        manifests.iter_mut().for_each(|manifest| manifest.default_namespace(namespace));
-    }
-    if let Some(first) = inputs.first().filter(|_| manifests.is_empty()) {
-        let origin = Origin { file: first.name.as_str().into(), line: None };
-        return Err(Errors(vec![origin.error("there is no manifest in it")]));
-    }
-    let mut collector = Collector::default();
-    for manifest in &manifests {
+    let (mut collector, mut dump) = (Collector::default(), None::<Dump>);
+    let (mut waiting, mut values, mut count) = (Vec::new(), 0, 0);
+    manifests::for_each(inputs, |mut manifest| {
+        count += 1;
+        namespace.into_iter().for_each(|namespace| manifest.default_namespace(namespace));
+        collector.facts.warnings.extend(oversights(&manifest));
+        if dump.is_none() && dump::shows_a_cluster(&manifest) {
+            let dump = dump.insert(Dump::default());
+            waiting.retain(|earlier| !dump.take(&mut collector, earlier));
+        }
         match manifest.kind.as_str() {
             "ConfigMap" => collector.add_config_map(Encoded::Json(&manifest.root().json())),
             "Event" => collector.add_event(Encoded::Json(&manifest.root().json())),
-            _ => collector.facts.warnings.extend(foreign_policy(manifest)),
+            _ if dump.as_mut().is_some_and(|dump| dump.take(&mut collector, &manifest)) => {}
+            _ => {
+                values += manifest.size();
+                if values > MAX_WAITING_VALUES {
+                    let cause =
+                        format!("the manifests reach the limit of {MAX_WAITING_VALUES} values; give fewer");
+                    return Err(manifest.origin().error(cause));
+                }
+                waiting.push(manifest);
+            }
         }
+        Ok(())
+    })?;
+    if let Some(first) = inputs.first().filter(|_| count == 0) {
+        let origin = Origin { file: first.name.as_str().into(), line: None };
+        return Err(Errors(vec![origin.error("there is no manifest in it")]));
     }
-    if manifests.iter().any(dump::shows_a_cluster) {
-        return dump::read(collector, manifests);
+    if let Some(dump) = dump {
+        return dump.finish(collector, waiting);
     }
-    simulate(manifests, &mut collector.facts.warnings)?.collect(&mut collector);
+    simulate(waiting, &mut collector.facts.warnings)?.collect(&mut collector);
     Ok(Facts { source: Source::Manifests, ..collector.finish() })
 }
 
-/// To pass over another plugin's policy would make the cluster look more open, or more closed, than it is.
-fn foreign_policy(manifest: &Manifest) -> Option<String> {
-    let ours = match (manifest.kind.as_str(), manifest.group.as_deref()) {
-        ("NetworkPolicy", group) => group.is_none_or(|it| it == "networking.k8s.io" || !it.contains('.')),
-        ("ClusterNetworkPolicy", group) => {
-            group.is_none_or(|it| it == "policy.networking.k8s.io" || !it.contains('.'))
+/// A policy that is passed over, or lands elsewhere than meant, makes the cluster look other than it is.
+fn oversights(manifest: &Manifest) -> Vec<String> {
+    const METADATA: &str = "annotations creationTimestamp deletionGracePeriodSeconds deletionTimestamp \
+        finalizers generateName generation labels managedFields name namespace ownerReferences \
+        resourceVersion selfLink uid";
+    let (kind, group) = (manifest.kind.as_str(), manifest.group.as_deref().unwrap_or_default());
+    match (kind, group) {
+        ("NetworkPolicy", "networking.k8s.io" | "extensions" | "")
+        | ("ClusterNetworkPolicy", "policy.networking.k8s.io" | "") => {
+            let fields = manifest.root().entries("metadata").into_iter().flatten();
+            let unknown = fields.filter(|(key, _)| !METADATA.split(' ').any(|known| known == *key));
+            unknown.map(|(_, field)| field.unknown().to_string()).collect()
         }
-        (kind, _) => !kind.ends_with("NetworkPolicy"),
-    };
-    let (kind, group) = (&manifest.kind, manifest.group.as_deref().unwrap_or_default());
-    let cause = format!(
-        "this {kind} of the API group \"{group}\" is left out; podwire knows the NetworkPolicy of \
-         networking.k8s.io and the ClusterNetworkPolicy of policy.networking.k8s.io"
-    );
-    (!ours).then(|| manifest.origin().error(cause).to_string())
+        ("Ingress" | "IngressClass" | "IPAddress" | "ServiceCIDR", _) => Vec::new(),
+        _ if kind.ends_with("NetworkPolicy")
+            || matches!(group, "networking.k8s.io" | "policy.networking.k8s.io") =>
+        {
+            let cause = format!(
+                "this {kind} of the API group \"{group}\" is left out; podwire knows the NetworkPolicy of \
+                 networking.k8s.io and the ClusterNetworkPolicy of policy.networking.k8s.io"
+            );
+            vec![manifest.origin().error(cause).to_string()]
+        }
+        _ => Vec::new(),
+    }
 }
 
 /// The smallest cluster that the manifests fit: IPv4 unless a Service needs more.

@@ -70,8 +70,9 @@ fn answer(args: &Args) -> Result<ExitCode> {
     let grouping = if literal { Grouping::Controller } else { Grouping::Topmost };
     let options = Options { grouping, as_enforced: args.as_enforced };
 
-    let other =
-        (!args.diff.is_empty()).then(|| args.survey.read(&manifests::load(&args.diff)?)).transpose()?;
+    let other = (!args.diff.is_empty())
+        .then(|| args.survey.read(&manifests::load_up_to(&args.diff, manifests::MAX_DUMP_BYTES)?))
+        .transpose()?;
     let named = args.workloads.iter().filter_map(|text| Some(text.split_once('/')?.0.into()));
     let before = visible(block_on(args.survey.survey(&Vec::from_iter(named)))?.facts)?;
     let mut heading = heading(args, &before);

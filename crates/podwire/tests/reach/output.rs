@@ -1,0 +1,62 @@
+//! Tables and pictures.
+
+use crate::{SHOP, pod, policy, reach};
+
+fn shop(arguments: &str) -> String {
+    reach(&[("shop.yaml", SHOP)], &format!("-f shop.yaml {arguments}")).out
+}
+
+#[test]
+fn the_manual_shows_what_is_printed() {
+    let (manual, table) = (include_str!("../../../../docs/reach.md"), shop(""));
+    assert!(table.contains("shop/db") && manual.contains(&table), "{table}");
+}
+
+#[test]
+fn a_workload_or_a_namespace_can_be_picked_and_drawn() {
+    let forms = ["shop/sts/db", "-n monitoring", "backup -o mermaid", "backup -o dot"];
+    insta::assert_snapshot!(forms.map(shop).join("\n"));
+}
+
+#[test]
+fn a_large_cluster_is_folded_and_a_long_table_is_cut() {
+    let team = |n| format!("{{name: app, namespace: team{n}}}");
+    let mut manifests = String::new();
+    for n in 0..600 {
+        manifests += &format!("---\n{{kind: Pod, metadata: {}}}\n", team(n));
+    }
+    let lines = |manifests: &str, flags: &str| {
+        let ended = reach(&[("-", manifests)], &format!("-f - {flags}"));
+        Vec::from_iter((ended.out + &ended.errors).lines().map(String::from))
+    };
+    assert_eq!(lines(&manifests, "").len(), 3 + 4);
+
+    for n in 0..550 {
+        let spec = "{ingress: [{from: [{podSelector: {}}]}]}";
+        manifests += &format!("---\n{{kind: NetworkPolicy, metadata: {}, spec: {spec}}}\n", team(n));
+        manifests += &format!("---\n{{kind: Pod, metadata: {{name: db, namespace: team{n}}}}}\n");
+    }
+    let (all, cut) = (lines(&manifests, "--all"), lines(&manifests, ""));
+    assert_eq!(all.len(), 3 + 4 + 550);
+    assert!(
+        all[3].starts_with("every workload ") && all[3].contains("every workload with no ingress policy")
+    );
+    assert!(cut.last().unwrap().starts_with("And 54 more lines; pick a namespace with -n"));
+    assert!(lines(&manifests, "-o dot")[0].contains("that makes 554 arrows"));
+}
+
+#[test]
+fn a_name_stays_data() {
+    let owner = r#"ownerReferences: [{kind: X, name: "a\"]-->b<i>\\\e[2J\n", controller: true}]"#;
+    let hostile = format!("{{kind: Pod, metadata: {{name: a, uid: u, labels: {{app: a}}, {owner}}}}}\n");
+    let manifests = hostile + &pod("b", "") + &policy("b", "");
+    for (format, shown) in [
+        ("table", r#"a"]-->b<i>\\u{1b}[2J\n"#),
+        ("json", r#"a\"]-->b<i>\\\u001b[2J\n[X]"#),
+        ("dot", r#""a\"]-->b<i>\\\\u{1b}[2J\\n""#),
+        ("mermaid", r##""a#34;#93;--#62;b#60;i#62;#92;#92;u#123;1b#125;#91;2J#92;n""##),
+    ] {
+        let text = reach(&[("-", &manifests)], &format!("-f - -o {format}")).out;
+        assert!(text.contains(shown) && !text.contains('\x1b'), "{text}");
+    }
+}
