@@ -1,5 +1,9 @@
 //! What the benchmarks share. Each is a program in `examples/`, run by `./dev bench NAME`.
 
+pub mod load;
+pub mod objects;
+pub mod work;
+
 /// The value below which `fraction` of the samples lie. Sorts them.
 pub fn quantile(samples: &mut [f64], fraction: f64) -> f64 {
     samples.sort_by(f64::total_cmp);

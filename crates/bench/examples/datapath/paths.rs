@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context, Result};
+use podwire_bench::work::PORT;
 use podwire_e2e::{API_SERVER, Cluster, Options, host_addresses};
 use podwire_kernel::netns::Netns;
 use podwire_kernel::route::{LinkSpec, Route, Rtnl};
@@ -10,7 +11,6 @@ use podwire_lab::Lab;
 use podwire_model::settings::{Routing, Settings};
 use serde_json::{Value, json};
 
-pub const PORT: u16 = 8080;
 const SERVICE_PORT: u16 = 80;
 const ROUTER: [u8; 4] = [192, 168, 77, 1];
 

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use std::{fmt, fs, thread};
 
 use anyhow::{Context, Result, ensure};
+use podwire_bench::load::peak_mib;
 use podwire_bench::median;
 use podwire_e2e::{Cluster, DNS_ADDRESS, Netns};
 
@@ -229,12 +230,10 @@ impl Bench<'_> {
 
     /// Ends the proxy, with any `nft` or `iptables-restore` that it runs, and returns its own peak in MiB.
     fn finish(&self, node: &str) -> Result<f64> {
-        let process = self.cluster.proc_of(node, DAEMON)?;
-        let status = fs::read_to_string(process.join("status")).context("the proxy has ended")?;
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
+        let (process, peak) = (self.cluster.proc_of(node, DAEMON)?, peak_mib(self.cluster, node, DAEMON)?);
         let kill_group =
             format!("kill -KILL -- -{}", process.file_name().context("no process id")?.display());
         self.cluster.exec(node, &["bash", "-c", &kill_group])?;
-        Ok(peak.context("no VmHWM")?.parse::<f64>()? / 1024.0)
+        Ok(peak)
     }
 }

@@ -11,11 +11,12 @@ mod wire;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Parser;
-use podwire_e2e::{Cluster, Options, eventually};
+use podwire_bench::load::wait_until_idle;
+use podwire_e2e::{Cluster, Options};
 
 use crate::api::Api;
 use crate::contender::{Bench, Contender};
@@ -43,22 +44,6 @@ struct Args {
     /// Seconds after which a cold start is given up.
     #[arg(long, default_value_t = 600)]
     patience: u64,
-}
-
-/// The API server works through new objects for a while, and must not take a contender's CPU.
-fn wait_until_idle(cluster: &Cluster) -> Result<()> {
-    let stat = cluster.proc_of("control", "kube-apiserver")?.join("stat");
-    let ticks = || -> Result<u64> {
-        let text = std::fs::read_to_string(&stat)?;
-        text.split(' ').skip(13).take(2).map(|field| Ok(field.parse::<u64>()?)).sum()
-    };
-    eventually(600, "the API server to be idle", || {
-        let before = ticks()?;
-        std::thread::sleep(Duration::from_secs(2));
-        let percent = (ticks()? - before) / 2;
-        ensure!(percent < 20, "it uses {percent}% of a core");
-        Ok(())
-    })
 }
 
 fn main() -> Result<ExitCode> {
