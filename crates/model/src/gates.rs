@@ -101,7 +101,11 @@ pub struct Clause {
 
 impl Clause {
     pub fn groups(&self) -> impl Iterator<Item = Id> {
-        let peers = if let Peers::Group(id) = self.peers { Some(id) } else { None };
+        let peers = if let Peers::Group(id) | Peers::Unlisted { pods: id, .. } = self.peers {
+            Some(id)
+        } else {
+            None
+        };
         peers.into_iter().chain(if let Ports::Named(id) = self.ports { Some(id) } else { None })
     }
 }
@@ -130,6 +134,12 @@ pub enum Peers {
     Block(Id),
     /// The addresses that the client was given for such a name.
     Domain(DomainPattern),
+    /// Within the block of all pod ranges, and not in the group of all pods: a pod so new that the API
+    /// does not show its address yet. A rule that would deny or pass it by its labels denies it until then.
+    Unlisted {
+        ranges: Id,
+        pods: Id,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

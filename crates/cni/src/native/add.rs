@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::path::Path;
 
+use podwire_kernel::fastpath::{self, Hook};
 use podwire_kernel::route::{Route, Rtnl};
 use podwire_model::control::PodNetwork;
 use podwire_model::host::Attachment;
@@ -33,7 +34,7 @@ pub fn add(config: &Config, target: &Target) -> Result<Report> {
     let mut attach = || {
         let mut ledger = Ledger::open(&mut host, &state_dir)?;
         let lease = reserve(&mut ledger, &mut host, &link, lease.clone(), &network)?;
-        let attachment = wire(&mut host, &mut pod, &link, lease, network.mtu, &gateways)?;
+        let attachment = wire(&mut host, &mut pod, &link, lease, &network, &gateways)?;
         drop(ledger);
         wiring::settle(&mut host, &mut pod, &attachment)?;
         agent.admit(attachment.clone())?;
@@ -70,10 +71,14 @@ fn wire(
     pod: &mut Sandbox,
     link: &str,
     lease: Lease,
-    mtu: u32,
+    network: &PodNetwork,
     gateways: &[IpAddr],
 ) -> Result<Attachment> {
-    let link = wiring::create(host, pod, link, &lease, mtu)?;
+    let link = wiring::create(host, pod, link, &lease, network.mtu)?;
+    if network.fast_path {
+        // A pod works without it, and the agent reports what keeps the fast path off a link.
+        let _ = fastpath::prepare(Hook::Pod(link.index));
+    }
     let attachment = ledger::attachment(lease, &link);
     wiring::connect(host, pod, &attachment, gateways)?;
     Ok(attachment)

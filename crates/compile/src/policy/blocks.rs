@@ -12,7 +12,38 @@ use podwire_model::{Family, Name, addr};
 
 type Span = (IpAddr, IpAddr);
 
-pub(super) fn block(peers: &[Peer], nodes: &BTreeMap<Name, Node>, network: &Network) -> Block {
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) enum BlockDefinition {
+    /// Sorted, and only those that are ranges or nodes.
+    Peers(Vec<Peer>),
+    /// Every address that a pod could have.
+    PodRanges,
+}
+
+impl BlockDefinition {
+    pub fn block(&self, nodes: &BTreeMap<Name, Node>, network: &Network) -> Block {
+        match self {
+            BlockDefinition::Peers(peers) => of_peers(peers, nodes, network),
+            BlockDefinition::PodRanges => {
+                let ranges = routed(network).flat_map(|(_, _, ranges)| ranges);
+                let past_gateway =
+                    |range: &IpNet| (addr::offset(addr::gateway(*range), 1), range.broadcast());
+                Block {
+                    spans: merged(ranges.map(past_gateway).filter(|(first, last)| first <= last)),
+                    dns: false,
+                }
+            }
+        }
+    }
+}
+
+/// Each node's name, primary addresses and pod ranges.
+fn routed(network: &Network) -> impl Iterator<Item = (&Name, &Vec<IpAddr>, &Vec<IpNet>)> {
+    let local = network.local.iter().map(|node| (&node.name, &node.addresses, &node.pod_ranges));
+    local.chain(network.peers.iter().map(|node| (&node.name, &node.addresses, &node.pod_ranges)))
+}
+
+fn of_peers(peers: &[Peer], nodes: &BTreeMap<Name, Node>, network: &Network) -> Block {
     let selected = |node: &Node| {
         peers.iter().any(|peer| matches!(peer, Peer::Nodes(selector) if selector.matches(&node.labels)))
     };
@@ -25,11 +56,8 @@ pub(super) fn block(peers: &[Peer], nodes: &BTreeMap<Name, Node>, network: &Netw
     let written = Block { spans: merged(ranges.chain(of_nodes.map(|&it| (it, it)))), dns: false };
 
     // A node reaches pods from its gateway address, so that address goes where the node's own does.
-    let local = network.local.iter().map(|node| (&node.name, &node.addresses, &node.pod_ranges));
-    let routed =
-        local.chain(network.peers.iter().map(|node| (&node.name, &node.addresses, &node.pod_ranges)));
     let (mut inside, mut outside, mut pod_ranges) = (written.spans.clone(), Vec::new(), Vec::new());
-    for (name, addresses, ranges) in routed {
+    for (name, addresses, ranges) in routed(network) {
         pod_ranges.extend(ranges);
         for gateway in ranges.iter().copied().map(addr::gateway) {
             let own = Family::of(gateway).first(addresses).unwrap_or(gateway);

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use podwire_model::gates::{Clause, Id, Peers, Ports, RuleRef};
-use podwire_model::policy::{Direction, Peer, PodSelection, Policy, Port, Rule};
+use podwire_model::policy::{Direction, Effect, Peer, PodSelection, Policy, Port, Rule};
 use podwire_model::ports::PortSet;
 
+use super::blocks::BlockDefinition;
 use super::digest::digest;
 use super::groups::GroupDefinition;
 
@@ -14,7 +15,7 @@ use super::groups::GroupDefinition;
 pub(super) struct Lowered {
     pub clauses: Vec<Clause>,
     pub groups: Vec<(Id, GroupDefinition)>,
-    pub blocks: Vec<(Id, Vec<Peer>)>,
+    pub blocks: Vec<(Id, BlockDefinition)>,
 }
 
 impl Lowered {
@@ -29,8 +30,31 @@ impl Lowered {
                     lowered.clauses.push(Clause { rule, effect, peers: peers.clone(), ports });
                 }
             }
+            lowered.deny_unlisted(rule, reference);
         }
         lowered
+    }
+
+    /// A rule that restricts by labels, or by a server's port names, must not miss a pod for being new.
+    fn deny_unlisted(&mut self, rule: &Rule, reference: Arc<RuleRef>) {
+        let direction = reference.direction;
+        let by_labels = rule.peers.iter().any(|peer| matches!(peer, Peer::Pods(_)));
+        let by_name =
+            direction == Direction::Egress && rule.ports.iter().any(|port| matches!(port, Port::Named(_)));
+        if rule.effect == Effect::Accept || !(by_labels || by_name) {
+            return;
+        }
+        let everyone = GroupDefinition { selection: PodSelection::default(), port: None, local: false };
+        let peers =
+            Peers::Unlisted { ranges: self.block(BlockDefinition::PodRanges), pods: self.group(everyone) };
+        for ports in if by_name { vec![Ports::Any] } else { self.ports(rule, direction, None) } {
+            self.clauses.push(Clause {
+                rule: reference.clone(),
+                effect: Effect::Deny,
+                peers: peers.clone(),
+                ports,
+            });
+        }
     }
 
     fn peers<'a>(&mut self, rule: &'a Rule) -> Vec<(Peers, Option<&'a PodSelection>)> {
@@ -47,9 +71,7 @@ impl Lowered {
         }
         if !addresses.is_empty() {
             addresses.sort_unstable();
-            let id = digest(&addresses);
-            self.blocks.push((id, addresses));
-            peers.push((Peers::Block(id), None));
+            peers.push((Peers::Block(self.block(BlockDefinition::Peers(addresses))), None));
         }
         if peers.is_empty() { vec![(Peers::Anyone, None)] } else { peers }
     }
@@ -73,6 +95,12 @@ impl Lowered {
             ports.push(Ports::Numbers(digest(&numbers), numbers));
         }
         if ports.is_empty() { vec![Ports::Any] } else { ports }
+    }
+
+    fn block(&mut self, definition: BlockDefinition) -> Id {
+        let id = digest(&definition);
+        self.blocks.push((id, definition));
+        id
     }
 
     fn group(&mut self, definition: GroupDefinition) -> Id {

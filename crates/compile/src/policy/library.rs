@@ -6,9 +6,10 @@ use std::sync::{Arc, OnceLock};
 use foldhash::HashMap;
 use podwire_model::gates::{Clause, Gate, Id, Peers, Ports, Stage};
 use podwire_model::labels::Labels;
-use podwire_model::policy::{AUDIT_LABEL, Direction, Effect, Peer, Policy, Tier};
+use podwire_model::policy::{AUDIT_LABEL, Direction, Effect, Policy, Tier};
 use podwire_model::{Name, ObjectName};
 
+use super::blocks::BlockDefinition;
 use super::clauses::Lowered;
 use super::digest::digest;
 use super::groups::GroupDefinition;
@@ -69,7 +70,7 @@ fn audits(tier: Tier, namespace: &Labels) -> bool {
 #[derive(Debug, Default)]
 pub(super) struct Definitions {
     pub groups: HashMap<Id, GroupDefinition>,
-    pub blocks: HashMap<Id, Vec<Peer>>,
+    pub blocks: HashMap<Id, BlockDefinition>,
 }
 
 /// Builds each distinct stage once.
@@ -79,6 +80,8 @@ pub(super) struct Gatekeeper<'a> {
     pub audit: bool,
     /// The cluster's pods could not be listed, so groups lack members.
     pub blind: bool,
+    /// For diagnosis, to which no pod is too new to be known.
+    pub omniscient: bool,
     pub built: HashMap<(Direction, bool, Vec<&'a ObjectName>), Arc<Stage>>,
 }
 
@@ -121,7 +124,9 @@ impl<'a> Gatekeeper<'a> {
             stage.policies.push(policy.reference());
             stage.clauses.extend(lowered.clauses.iter().cloned());
         }
-        if self.blind {
+        if self.omniscient {
+            stage.clauses.retain(|clause| !matches!(clause.peers, Peers::Unlisted { .. }));
+        } else if self.blind {
             stage.clauses.iter_mut().for_each(|clause| fail_closed(clause, direction));
         }
         stage.id = digest(&stage);

@@ -178,6 +178,7 @@ impl Policies {
             definitions: &mut self.sets.definitions,
             audit: settings.audit,
             blind: self.pod_list == PodList::Overdue,
+            omniscient: self.every_pod,
             built: HashMap::default(),
         };
         if self.every_pod {

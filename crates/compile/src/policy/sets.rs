@@ -9,7 +9,6 @@ use podwire_model::gates::{Group, GroupEdit, Id, Peers, PolicyDelta, PolicyTable
 use podwire_model::policy::Effect;
 use podwire_model::tables::{Edit, Network};
 
-use super::blocks::block;
 use super::census::Census;
 use super::library::Definitions;
 
@@ -28,9 +27,10 @@ impl Sets {
         let stages = subjects.flat_map(|subject| subject.egress.stages().chain(subject.ingress.stages()));
         for clause in stages.filter(|stage| seen.insert(stage.id)).flat_map(|stage| &stage.clauses) {
             for id in clause.groups() {
-                *self.groups.entry(id).or_default() |= clause.effect != Effect::Accept;
+                let negated = matches!(clause.peers, Peers::Unlisted { pods, .. } if pods == id);
+                *self.groups.entry(id).or_default() |= clause.effect != Effect::Accept && !negated;
             }
-            if let Peers::Block(id) = clause.peers {
+            if let Peers::Block(id) | Peers::Unlisted { ranges: id, .. } = clause.peers {
                 self.blocks.insert(id);
             }
         }
@@ -86,9 +86,9 @@ impl Sets {
         for (key, gone) in tables.blocks.extract_if(.., |id, _| !self.blocks.contains(id)) {
             delta.blocks.push(Edit { key, before: Some(gone), after: None });
         }
-        for (&key, peers) in &self.definitions.blocks {
+        for (&key, definition) in &self.definitions.blocks {
             if nodes_changed || !tables.blocks.contains_key(&key) {
-                let after = block(peers, nodes, network);
+                let after = definition.block(nodes, network);
                 let before = tables.blocks.insert(key, after.clone());
                 if before.as_ref() != Some(&after) {
                     delta.narrows |= before.is_some();

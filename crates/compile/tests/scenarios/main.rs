@@ -5,4 +5,5 @@
 mod addresses;
 mod endpoints;
 mod network;
+mod policy;
 mod support;

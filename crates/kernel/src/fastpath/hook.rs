@@ -41,6 +41,12 @@ impl Hook {
         self.filter(program.as_fd()).create()?.attach().map(drop)
     }
 
+    /// Adds the qdisc that holds filters.
+    pub(super) fn prepare(self) -> libbpf_rs::Result<()> {
+        // libbpf wants a descriptor here, and does not use it.
+        self.filter(std::io::stdin().as_fd()).create().map(drop)
+    }
+
     pub(super) fn has(self, program: &ProgramHandle) -> bool {
         self.filter(program.as_fd()).query().is_ok_and(|id| id == program.id())
     }

@@ -142,6 +142,13 @@ impl FastPath {
     }
 }
 
+/// For a link that is still down. On one that is up, the first program to come would cost the packets of
+/// some milliseconds, because the kernel stops the link to add a qdisc.
+pub fn prepare(hook: Hook) -> Result<()> {
+    log_libbpf();
+    hook.prepare().bpf(&format!("prepare link {} for the fast path", hook.link()))
+}
+
 /// Takes any agent's programs off these hooks, and goes on past errors.
 pub fn detach(hooks: impl IntoIterator<Item = Hook>) -> Vec<Error> {
     log_libbpf();

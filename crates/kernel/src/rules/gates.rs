@@ -160,6 +160,13 @@ impl StageChain<'_> {
             Peers::Anyone => vec![rule()],
             Peers::Group(id) => vec![rule().in_set(&[view.peer()], &pod_set(*id))],
             Peers::Block(id) => vec![rule().in_set(&[view.peer()], &block_set(*id))],
+            Peers::Unlisted { ranges, pods } => {
+                vec![
+                    rule()
+                        .in_set(&[view.peer()], &block_set(*ranges))
+                        .not_in_set(&[view.peer()], &pod_set(*pods)),
+                ]
+            }
             Peers::Domain(pattern) => {
                 let (pair, open) = ([view.client(), view.server()], rule().has_bits(CtStatus, ct::CONFIRMED));
                 vec![

@@ -20,6 +20,7 @@ pub(super) const ISOLATED: &str = "isolated";
 /// What becomes of each selected pod's queries to the cluster's DNS.
 pub(super) const LOOKUPS: &str = "lookups";
 pub(super) const JUDGE: &str = "judge";
+pub(super) const RELATED: &str = "related_from_pod";
 pub(super) const TO_NODE: &str = "pod_to_node";
 pub(super) const FROM_NODE: &str = "node_to_pod";
 
@@ -92,7 +93,10 @@ pub(super) fn add(contents: &mut Contents, family: Family, epoch: u8) {
     ]);
     contents.sets.extend(sets.map(|(name, set)| (Name::const_new(name), set)));
     contents.insert(EPOCH, Tuple::default().number(epoch_stamp(epoch)), Value::None);
-    let chains = gate_chains(family).chain(forwarded(family, epoch)).chain(with_the_node(family));
+    let chains = gate_chains(family)
+        .chain(forwarded(family, epoch))
+        .chain(with_the_node(family))
+        .chain([related(family)]);
     contents.chains.extend(chains.map(|(name, rules)| (Name::const_new(name), Chain::regular(rules))));
 }
 
@@ -136,7 +140,8 @@ fn forwarded(family: Family, epoch: u8) -> [(&'static str, Vec<Rule>); 3] {
 fn with_the_node(family: Family) -> [(&'static str, Vec<Rule>); 4] {
     let rule = || Rule::new(family);
     let untracked = || rule().has_bits(CtState, ct::INVALID | ct::UNTRACKED);
-    let to_node = vec![untracked().goto("untracked_to_node"), rule().goto("with_node")];
+    let related = rule().has_bits(CtState, ct::RELATED).jump(RELATED);
+    let to_node = vec![untracked().goto("untracked_to_node"), related, rule().goto("with_node")];
     let untracked_to_node = vec![
         rule().vmap(&[Saddr, Daddr, L4proto, Dport], LOOKUPS),
         rule().in_set(&[Saddr], ISOLATED).report(Sighting::NoConnection),
@@ -158,6 +163,14 @@ fn with_the_node(family: Family) -> [(&'static str, Vec<Rule>); 4] {
         (FROM_NODE, from_node),
         ("with_node", with_node),
     ]
+}
+
+/// An ICMP error shares the verdict of the connection that it quotes, which may be someone else's. The set
+/// of hairpins pairs each pod's address with itself, and so can tell whether two addresses are one.
+fn related(family: Family) -> (&'static str, Vec<Rule>) {
+    let own = [CtClient, CtServer].map(|end| Rule::new(family).in_set(&[Saddr, end], HAIRPINS).back());
+    let foreign = Rule::new(family).in_set(&[Saddr], ISOLATED).report(Sighting::NoConnection);
+    (RELATED, own.into_iter().chain([foreign.comment("about a connection of others")]).collect())
 }
 
 fn first_packet(family: Family) -> Rule {

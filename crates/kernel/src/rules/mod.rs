@@ -5,27 +5,30 @@ mod domains;
 mod firewall;
 mod frontends;
 mod gates;
+mod guarded;
 mod judgement;
 mod presence;
 mod shared;
 mod sightings;
 mod skeleton;
+mod wanted;
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
 use podwire_model::Family;
-use podwire_model::gates::{PolicyDelta, Subject};
+use podwire_model::gates::PolicyDelta;
 use podwire_model::host::Attachment;
 use podwire_model::report::Handling;
 use podwire_model::tables::{ClusterIpOwner, Edit, Frontend, FrontendKey, Tables};
 
 pub use self::counters::Counters;
 pub use self::domains::Pair;
-use self::shared::{Use, Users};
+use self::shared::Users;
+use self::wanted::Wanted;
 use crate::Result;
-use crate::nft::{Contents, Nft, TABLE_OWNER, TABLE_PERSIST, Table, Transaction, Tuple, Value};
+use crate::nft::{Contents, Nft, TABLE_OWNER, TABLE_PERSIST, Table, Transaction};
 
 /// The bits of the conntrack mark that are podwire's. No packet mark is read or written.
 const MASQUERADE_MARK: u32 = 0x8000_0000;
@@ -87,6 +90,8 @@ pub struct Rules {
     presence: Vec<(Family, Contents)>,
     /// What the generation is if nobody else has changed anything since the last sync.
     generation: u32,
+    /// The generation in which the host's firewall was last found to let pods through.
+    firewall_passed: Option<u32>,
 }
 
 impl Rules {
@@ -108,7 +113,15 @@ impl Rules {
     /// As on a kernel before 6.9, where any program can change the tables.
     pub fn open_unprotected() -> Result<Rules> {
         let (nft, layout) = (Nft::open()?, Layout::default());
-        Ok(Rules { nft, flags: 0, layout, users: Users::default(), presence: Vec::new(), generation: 0 })
+        Ok(Rules {
+            nft,
+            flags: 0,
+            layout,
+            users: Users::default(),
+            presence: Vec::new(),
+            generation: 0,
+            firewall_passed: None,
+        })
     }
 
     pub fn layout(&self) -> &Layout {
@@ -139,9 +152,9 @@ impl Rules {
     pub fn sync(&mut self, layout: &Layout, tables: &Tables, pods: &[Attachment]) -> Result<bool> {
         self.generation = self.nft.generation()?;
         self.layout = layout.clone();
-        self.users = Users::default();
-        let wanted: Vec<_> =
-            layout.families.iter().map(|&family| (family, self.whole(family, tables, pods))).collect();
+        (self.users, self.firewall_passed) = Default::default();
+        let whole = |&family| (family, Wanted { family, layout, users: &mut self.users }.whole(tables, pods));
+        let wanted: Vec<_> = layout.families.iter().map(whole).collect();
         let difference = self.difference(&wanted, false)?;
         self.commit(difference).or_else(|error| {
             // Someone has put a thing there that cannot be taken out alone. This loses session affinity.
@@ -149,30 +162,6 @@ impl Rules {
             let replacement = self.difference(&wanted, true)?;
             self.commit(replacement)
         })
-    }
-
-    fn whole(&mut self, family: Family, tables: &Tables, pods: &[Attachment]) -> Contents {
-        let mut contents = skeleton::skeleton(family, &self.layout);
-        for (&key, frontend) in tables.frontends.iter().filter(|(key, _)| key.family() == family) {
-            self.count(key, frontend, &mut contents, Use::Begins);
-        }
-        for (&address, &owner) in &tables.cluster_ips {
-            add_cluster_ip(&mut contents, family, address, Some(owner));
-        }
-        pods.iter().for_each(|pod| skeleton::add_pod(&mut contents, family, pod));
-        for (&address, subject) in tables.policy.subjects.iter().filter(|(it, _)| Family::of(**it) == family)
-        {
-            self.count_subject(address, subject, &mut contents, Use::Begins);
-        }
-        for (&id, group) in &tables.policy.groups {
-            gates::add_group(&mut contents, family, (id, group.of_ports), true, &group.members);
-        }
-        tables
-            .policy
-            .blocks
-            .iter()
-            .for_each(|(&id, block)| gates::add_block(&mut contents, family, id, block));
-        contents
     }
 
     fn difference(&mut self, wanted: &[(Family, Contents)], anew: bool) -> Result<Transaction> {
@@ -191,8 +180,13 @@ impl Rules {
                 transaction.delete_table(table);
             }
             if let Some(wanted) = wanted {
-                if actual.is_none() || flags != Some(self.flags) {
+                if actual.is_none() {
                     transaction.add_table(table, self.flags, COMMENT);
+                } else if flags != Some(self.flags) {
+                    // The kernel adds no base chain in the transaction that claims its table.
+                    let mut claim = Transaction::new();
+                    claim.add_table(table, self.flags, COMMENT);
+                    self.commit(claim)?;
                 }
                 transaction.change(table, &actual.unwrap_or_default(), wanted);
             }
@@ -203,71 +197,15 @@ impl Rules {
     /// Writes the edits without reading the kernel, in one transaction.
     pub fn edit(&mut self, edits: Edits) -> Result<()> {
         let mut transaction = Transaction::new();
-        for family in self.layout.families.clone() {
-            let (mut before, mut after) = match edits.layout {
-                Some(layout) => {
-                    (skeleton::skeleton(family, &self.layout), skeleton::skeleton(family, layout))
-                }
-                None => Default::default(),
-            };
-            let frontends = || edits.frontends.iter().filter(|edit| edit.key.family() == family);
-            // New uses are counted first, so that what is needed before and after is never touched.
-            for (key, frontend) in frontends().filter_map(|edit| Some((edit.key, edit.after.as_ref()?))) {
-                self.count(key, frontend, &mut after, Use::Begins);
-            }
-            for (key, frontend) in frontends().filter_map(|edit| Some((edit.key, edit.before.as_ref()?))) {
-                self.count(key, frontend, &mut before, Use::Ends);
-            }
-            for edit in edits.cluster_ips {
-                add_cluster_ip(&mut before, family, edit.key, edit.before);
-                add_cluster_ip(&mut after, family, edit.key, edit.after);
-            }
-            edits.pods_gone.iter().for_each(|pod| skeleton::add_pod(&mut before, family, pod));
-            edits.pods_new.iter().for_each(|pod| skeleton::add_pod(&mut after, family, pod));
-            if let Some(policy) = edits.policy {
-                self.edit_policy(family, policy, &mut before, &mut after);
-            }
+        for &family in &self.layout.families {
+            let (before, after) =
+                Wanted { family, layout: &self.layout, users: &mut self.users }.sides(edits);
             transaction.change(Table { family, name: MAIN }, &before, &after);
         }
         if let Some(layout) = edits.layout {
             self.layout = layout.clone();
         }
         self.commit(transaction).map(drop)
-    }
-
-    fn edit_policy(
-        &mut self,
-        family: Family,
-        delta: &PolicyDelta,
-        before: &mut Contents,
-        after: &mut Contents,
-    ) {
-        let subjects = || delta.subjects.iter().filter(|edit| Family::of(edit.key) == family);
-        for (address, subject) in subjects().filter_map(|edit| Some((edit.key, edit.after.as_ref()?))) {
-            self.count_subject(address, subject, after, Use::Begins);
-        }
-        for (address, subject) in subjects().filter_map(|edit| Some((edit.key, edit.before.as_ref()?))) {
-            self.count_subject(address, subject, before, Use::Ends);
-        }
-        for edit in &delta.groups {
-            let group = (edit.id, edit.of_ports);
-            gates::add_group(before, family, group, edit.existed, &edit.left);
-            gates::add_group(after, family, group, edit.exists, &edit.joined);
-        }
-        for edit in &delta.blocks {
-            edit.before.iter().for_each(|block| gates::add_block(before, family, edit.key, block));
-            edit.after.iter().for_each(|block| gates::add_block(after, family, edit.key, block));
-        }
-    }
-
-    fn count(&mut self, key: FrontendKey, frontend: &Frontend, contents: &mut Contents, change: Use) {
-        (self.users)
-            .count(key.family(), change, contents, |into, uses| frontends::expand(key, frontend, into, uses));
-    }
-
-    fn count_subject(&mut self, address: IpAddr, subject: &Subject, contents: &mut Contents, change: Use) {
-        let family = Family::of(address);
-        self.users.count(family, change, contents, |into, uses| gates::expand(address, subject, into, uses));
     }
 
     /// Keeps queries to these addresses on this node, for as long as this value lives or until `draining`.
@@ -296,11 +234,15 @@ impl Rules {
 
     /// Lets pod traffic through a FORWARD chain of iptables that drops by default. Says whether it wrote.
     pub fn pass_host_firewall(&mut self) -> Result<bool> {
+        let generation = Some(self.nft.generation()?);
+        if self.firewall_passed == generation {
+            return Ok(false);
+        }
         let mut transaction = Transaction::new();
         for &family in &self.layout.families {
             firewall::plan(&mut self.nft, &mut transaction, family, &self.layout)?;
         }
-        self.commit(transaction)
+        self.commit(transaction).inspect(|_| self.firewall_passed = generation)
     }
 
     /// What the kernel would do with a new connection to this frontend.
@@ -326,13 +268,4 @@ impl Rules {
         self.generation = self.generation.wrapping_add(changed.into());
         Ok(changed)
     }
-}
-
-fn add_cluster_ip(contents: &mut Contents, family: Family, address: IpAddr, owner: Option<ClusterIpOwner>) {
-    let set = match owner.filter(|_| Family::of(address) == family) {
-        Some(ClusterIpOwner::Podwire) => skeleton::CLUSTER_IPS,
-        Some(ClusterIpOwner::OtherProxy) => skeleton::OTHER_CLUSTER_IPS,
-        None => return,
-    };
-    contents.insert(set, Tuple::default().address(address), Value::None);
 }

@@ -10,7 +10,7 @@ use podwire_model::host::{Attachment, POD_LINK_GROUP, TUNNEL_PORT, TUNNEL_VNI};
 use podwire_model::{Family, Protocol, addr};
 
 use super::frontends::Lane;
-use super::judgement::{self, FROM_NODE, JUDGE, TO_NODE};
+use super::judgement::{self, FROM_NODE, JUDGE, RELATED, TO_NODE};
 use super::{EPOCH_MASK, Layout, MASQUERADE_MARK, epoch_stamp, sightings};
 use crate::nft::Field::*;
 use crate::nft::{Chain, Contents, DSTNAT, FILTER, Point, RAW, Rule, SRCNAT, Set, Tuple, Type, Value, ct};
@@ -98,6 +98,11 @@ impl Skeleton<'_> {
 
         let forged = from_pod().not_in_set(&[Iif, Saddr], PODS).report(Sighting::ForgedSource);
         let mut prerouting = vec![forged.comment("a pod sends from its own address")];
+        if self.family == Family::V6 {
+            let nameless = from_pod().equals(Saddr, self.family.unspecified()).drop();
+            prerouting
+                .insert(0, nameless.comment("every pod announces its multicast groups, and means no harm"));
+        }
         if self.layout.uplink != LOOPBACK_INDEX {
             let forged = rule().is(Iif, self.layout.uplink).in_set(&[Saddr], LOCAL_RANGES);
             prerouting
@@ -112,6 +117,7 @@ impl Skeleton<'_> {
         let stamped = rule().bits_are(CtMark, EPOCH_MASK, epoch_stamp(self.layout.epoch));
         let invalid = rule().has_bits(CtState, ct::INVALID).is(IifGroup, POD_LINK_GROUP);
         let mut forward = vec![
+            rule().has_bits(CtState, ct::RELATED).is(IifGroup, POD_LINK_GROUP).jump(RELATED),
             stamped.accept().comment("judged in this epoch"),
             invalid.not_in_set(&[Daddr], NO_MASQUERADE).report(Sighting::Unmasqueraded),
             from_pod().goto(JUDGE),
@@ -121,6 +127,8 @@ impl Skeleton<'_> {
                 .goto(JUDGE)
                 .comment("on its way to another node's backend"),
         ];
+        let translated = rule().has_bits(CtStatus, ct::DNAT).in_set(&[Daddr], LOCAL_RANGES).goto(FROM_NODE);
+        let output = [to_pod().goto(FROM_NODE), translated.comment("oif is from before the translation")];
         let mut input = vec![from_pod().jump(TO_NODE)];
         if let Some(address) =
             self.layout.tunnel_address.filter(|&address| Family::of(address) == self.family)
@@ -137,7 +145,7 @@ impl Skeleton<'_> {
             ("raw_prerouting", Chain::filter(Point::Prerouting, RAW, prerouting)),
             ("filter_forward", Chain::filter(Point::Forward, FILTER, forward)),
             ("filter_input", Chain::filter(Point::Input, FILTER, input)),
-            ("filter_output", Chain::filter(Point::Output, FILTER, [to_pod().jump(FROM_NODE)])),
+            ("filter_output", Chain::filter(Point::Output, FILTER, output)),
         ]);
         chains
     }

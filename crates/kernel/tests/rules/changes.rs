@@ -17,9 +17,11 @@ use crate::list;
 pub fn change() -> impl Strategy<Value = Change> {
     let cidr = some::<IpNet>("10.96.0.0/12 fd00:10:96::/112 10.244.2.0/23 203.0.113.0/31")
         .prop_map(|ranges| Object::ServiceCidr(ServiceCidr { name: "kubernetes".into(), ranges }));
-    (prop_oneof![2 => node(), 5 => service(), 6 => slice(), 1 => cidr], weighted(0.15)).prop_map(
-        |(object, remove)| if remove { Change::Remove(object.reference()) } else { Change::Put(object) },
-    )
+    let any =
+        prop_oneof![2 => node(), 5 => service(), 6 => slice(), 1 => cidr, 14 => crate::policies::object()];
+    (any, weighted(0.15)).prop_map(|(object, remove)| {
+        if remove { Change::Remove(object.reference()) } else { Change::Put(object) }
+    })
 }
 
 /// A `Put` for each object that is left.
@@ -40,7 +42,7 @@ fn some<T: std::str::FromStr<Err: std::fmt::Debug> + Clone + std::fmt::Debug + '
     subsequence(list::<T>(of), 0..=2)
 }
 
-fn name(of: &str) -> impl Strategy<Value = Name> + use<> {
+pub fn name(of: &str) -> impl Strategy<Value = Name> + use<> {
     select(list::<Name>(of))
 }
 

@@ -2,10 +2,11 @@
 #![cfg(test)]
 
 mod changes;
+mod policies;
 
 use std::process::Command;
 
-use podwire_compile::Compiler;
+use podwire_compile::{Compiler, PodList};
 use podwire_kernel::fastpath::{DecapFlags, FastPath};
 use podwire_kernel::netns::Netns;
 use podwire_kernel::rules::{Edits, Layout, Rules};
@@ -13,11 +14,10 @@ use podwire_model::Family;
 use podwire_model::cluster::{
     Change, Endpoint, EndpointPort, EndpointSlice, Node, Object, Service, ServicePort, TrafficPolicy,
 };
-use podwire_model::host::Attachment;
 use podwire_model::report::Handling;
 use podwire_model::settings::Settings;
 use podwire_model::tables::Tables;
-use podwire_model::{ObjectName, Protocol};
+use podwire_model::{Kind, ObjectName, Protocol};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -54,10 +54,18 @@ fn layout(tables: &Tables) -> Layout {
 fn compiler() -> Compiler {
     let mut settings = Settings::default();
     settings.dns.address = "10.96.0.10".parse().ok();
-    Compiler::new("node-0".into(), settings, Vec::new())
+    let mut compiler = Compiler::new("node-0".into(), settings, Vec::new());
+    compiler.set_pod_list(PodList::Complete);
+    compiler.set_attachments(&policies::attachments());
+    compiler
 }
 
-/// Two nodes, a plain Service, and a balancer with all that a Service can ask for.
+fn tell(compiler: &mut Compiler, change: Change) {
+    compiler.apply_local(change.clone());
+    compiler.apply(change);
+}
+
+/// Two nodes, a plain Service, a balancer with all that a Service can ask for, and a pod under policy.
 fn example() -> Tables {
     let node = |i: u8| Node {
         name: format!("node-{i}").into(),
@@ -99,6 +107,7 @@ fn example() -> Tables {
         ranges: list("10.96.0.0/12 fd00:10:96::/112"),
     };
     let mut compiler = compiler();
+    compiler.set_attachments(&policies::attachments()[..1]);
     for object in [
         Object::Node(node(0)),
         Object::Node(node(1)),
@@ -107,8 +116,11 @@ fn example() -> Tables {
         Object::Service(front.into()),
         Object::EndpointSlice(slice("web", "10.244.0.2 10.244.1.2 fd00:10:244::2")),
         Object::EndpointSlice(slice("front", "10.244.0.2")),
-    ] {
-        compiler.apply(Change::Put(object));
+    ]
+    .into_iter()
+    .chain(policies::example())
+    {
+        tell(&mut compiler, Change::Put(object));
     }
     compiler.compile();
     compiler.tables().clone()
@@ -133,18 +145,8 @@ fn with_sorted_elements(listing: &str) -> String {
 fn the_ruleset_reads_as_the_reference_does() {
     let listing = in_new_namespace(|| {
         let tables = example();
-        let pod = Attachment {
-            container_id: "c".into(),
-            interface: "eth0".into(),
-            pod: None,
-            pod_uid: None,
-            link: "gone".into(),
-            link_index: 77,
-            mtu: 1450,
-            addresses: list("10.244.0.2 fd00:10:244::2"),
-        };
         let mut rules = Rules::open_unprotected().unwrap();
-        rules.sync(&layout(&tables), &tables, &[pod]).unwrap();
+        rules.sync(&layout(&tables), &tables, &policies::attachments()[..1]).unwrap();
         rules.answer_dns_here(&tables.network.dns_addresses, false).unwrap();
         nft("list ruleset")
     });
@@ -199,6 +201,22 @@ fn f37_a_new_agent_takes_the_tables_over_and_writes_no_rule() {
     });
 }
 
+#[test]
+fn an_upgrade_that_brings_a_base_chain_keeps_the_sets_that_packets_filled() {
+    in_new_namespace(|| {
+        let tables = example();
+        Rules::open().unwrap().sync(&layout(&tables), &tables, &[]).unwrap();
+        let listing = nft("list table ip podwire");
+        let clients = listing.split_whitespace().find(|word| word.starts_with("clients/")).unwrap();
+        nft(&format!("add element ip podwire {clients} {{ 192.0.2.7 timeout 1h }}"));
+        nft("delete chain ip podwire filter_output");
+
+        Rules::open().unwrap().sync(&layout(&tables), &tables, &[]).unwrap();
+        let listing = nft("list table ip podwire");
+        assert!(listing.contains("chain filter_output") && listing.contains("192.0.2.7"), "{listing}");
+    });
+}
+
 fn rule_handles() -> String {
     let output = Command::new("nft").args(["--handle", "--terse", "list ruleset"]).output().unwrap();
     String::from_utf8(output.stdout).unwrap()
@@ -216,9 +234,9 @@ proptest! {
     #![proptest_config(Config { cases: 48, rng_seed: RngSeed::Fixed(8472), failure_persistence: None, max_shrink_iters: 200, ..Config::default() })]
 
     #[test]
-    fn changes_one_by_one_end_where_compiling_the_final_state_does(changes in prop::collection::vec(changes::change(), 1..40)) {
+    fn changes_one_by_one_end_where_compiling_the_final_state_does(changes in prop::collection::vec(changes::change(), 1..70)) {
         let mut at_once = compiler();
-        changes::final_state(&changes).into_iter().rev().for_each(|change| at_once.apply(change));
+        changes::final_state(&changes).into_iter().rev().for_each(|change| tell(&mut at_once, change));
         at_once.compile();
         let wanted = at_once.tables();
 
@@ -226,13 +244,19 @@ proptest! {
             let (mut one_by_one, mut rules) = (compiler(), Rules::open().unwrap());
             rules.sync(&layout(one_by_one.tables()), one_by_one.tables(), &[]).unwrap();
             for change in changes {
-                one_by_one.apply(change);
+                // A pod that runs keeps the labels that it last had, which the final state cannot know.
+                if matches!(&change, Change::Remove(object) if object.kind == Kind::Pod) {
+                    one_by_one.set_attachments(&[]);
+                    one_by_one.set_attachments(&policies::attachments());
+                }
+                tell(&mut one_by_one, change);
                 let delta = one_by_one.compile();
                 let layout = delta.network.then(|| layout(one_by_one.tables()));
-                let (frontends, cluster_ips) = (&delta.frontends, &delta.cluster_ips);
-                rules.edit(Edits { layout: layout.as_ref(), frontends, cluster_ips, ..Edits::default() }).unwrap();
+                let (frontends, cluster_ips, policy) = (&delta.frontends, &delta.cluster_ips, Some(&delta.policy));
+                rules.edit(Edits { layout: layout.as_ref(), frontends, cluster_ips, policy, ..Edits::default() }).unwrap();
             }
             assert_eq!(one_by_one.tables(), wanted);
+            policies::assert_open_ports_agree_with_judge(&wanted.policy);
             for (&key, frontend) in &wanted.frontends {
                 assert_eq!(rules.read_back(key).unwrap(), Handling::from(&**frontend), "{key}");
             }

@@ -12,9 +12,11 @@ use super::faults::Part;
 impl Reconciler {
     pub(super) fn pod_network(&self) -> Reply {
         match (&self.fabric, self.obstacles().first()) {
-            (Some(fabric), None) => {
-                Reply::PodNetwork(PodNetwork { ranges: fabric.pod_ranges.clone(), mtu: fabric.pod_mtu })
-            }
+            (Some(fabric), None) => Reply::PodNetwork(PodNetwork {
+                ranges: fabric.pod_ranges.clone(),
+                mtu: fabric.pod_mtu,
+                fast_path: self.acceleration.path().is_some(),
+            }),
             (_, obstacle) => Reply::NotReady(obstacle.cloned().unwrap_or_default()),
         }
     }

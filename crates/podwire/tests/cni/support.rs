@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::process::{self, Child, Command, Output, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use podwire_kernel::netns::Netns;
 use podwire_kernel::route::Rtnl;
@@ -26,12 +26,9 @@ pub const DUAL_STACK: &[&str] = &["10.244.1.0/24", "fd00:244:1::/64"];
 pub const TINY: &[&str] = &["10.244.1.0/29"];
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
+#[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
-    while !holds() {
-        assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        thread::sleep(Duration::from_millis(10));
-    }
+    podwire_lab::eventually(what, || holds().then_some(()));
 }
 
 pub fn sh(netns: &Netns, script: &str) -> String {
@@ -94,8 +91,11 @@ pub struct Node {
 impl Node {
     pub fn new(ranges: &[&str]) -> Node {
         let netns = Netns::create().unwrap();
-        let network =
-            PodNetwork { ranges: ranges.iter().map(|range| range.parse().unwrap()).collect(), mtu: 1450 };
+        let network = PodNetwork {
+            ranges: ranges.iter().map(|range| range.parse().unwrap()).collect(),
+            mtu: 1450,
+            fast_path: true,
+        };
         let mut rtnl = Rtnl::open_in(&netns).unwrap();
         let fabric = Fabric {
             uplink: fabric::find_uplink(&mut rtnl, &[[127, 0, 0, 1].into()]).unwrap(),

@@ -70,9 +70,9 @@ fn f26_pol_18_the_first_datagram_of_a_pod_is_judged_and_an_allowed_one_leaves_at
                 let allowed = ["near", "far"].map(|name| udp_socket(&lab.pod(name), V4));
                 let sandbox = Sandbox::new(&lab, "job");
                 let job = sandbox.start(None, 0);
+                assert!(allowed.iter().all(|to| crosses(&job, to, PATIENCE) && crosses(to, &job, PATIENCE)));
                 forbidden.iter().for_each(|to| _ = job.send_to(b"first", to.local_addr().unwrap()).unwrap());
                 assert!(!crosses(&intruder, &job, SILENCE));
-                assert!(allowed.iter().all(|server| crosses(&job, server, PATIENCE)));
             });
         }
     });
@@ -100,6 +100,19 @@ fn f26_a_pod_whose_labels_are_unknown_starts_only_where_no_policy_could_select_i
     assert!(refusal("job", "").contains("does not answer"));
     lab.kill_agent(0, Signal::SIGCONT).unwrap();
     eventually("the refused pods are gone", || (lab.status(0).unwrap().pods == 2).then_some(()));
+}
+
+#[test]
+fn f26_another_nodes_deny_rule_does_not_miss_a_pod_for_being_new() {
+    let from_jobs = "{pods: {namespaceSelector: {}, podSelector: {matchLabels: {app: job}}}}";
+    let deny =
+        cluster_policy("no-jobs", "Admin", 0, &format!("ingress: [{{action: Deny, from: [{from_jobs}]}}]"));
+    let lab = one_lab(&[pod("job", 0), pod("client", 0), pod("web", 1), deny]);
+    let (web, sandbox) = (udp_socket(&lab.pod("web"), V4), Sandbox::new(&lab, "job"));
+    assert!(!crosses(&sandbox.start(None, 0), &web, SILENCE));
+    expect(
+        &[lab.pod("client"), lab.node(0)].each_ref().map(|other| (other, at(&lab.pod("web"), 8080), OPEN)),
+    );
 }
 
 #[test]

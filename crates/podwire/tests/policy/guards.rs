@@ -45,6 +45,36 @@ fn packets_of_no_connection_reach_an_open_pod_and_no_isolated_one() {
     });
 }
 
+#[test]
+fn an_isolated_pod_cannot_send_errors_about_a_connection_of_others() {
+    let lab = one_lab(&[pod("client", 0), pod("web", 0), pod("jailed", 0)]);
+    let (web, jailed) = (lab.pod("web"), lab.pod("jailed"));
+    let flows = [lab.pod("client"), lab.node(0)].map(|client| {
+        let [near, far] = [&client, &web].map(|host| udp_socket(host, V4));
+        assert!(crosses(&near, &far, PATIENCE));
+        (client, [near, far].map(|end| end.local_addr().unwrap()))
+    });
+    let errors_arrive = || {
+        flows.each_ref().map(|(client, ends)| {
+            let arrived = |host| sh(host, "nstat -asz IcmpInDestUnreachs | awk 'END { print $2 }'");
+            let before = arrived(client);
+            let addresses = ends.map(|end| podwire_model::addr::octets(end.ip())).concat();
+            let ports = ends.map(|end| end.port().to_be_bytes()).concat();
+            let quoted =
+                [&[0x45, 0, 0, 28, 0, 0, 0, 0, 64, 17, 0, 0][..], &addresses, &ports, &[0, 8, 0, 0]].concat();
+            let mut error = [&[3, 3, 0, 0, 0, 0, 0, 0][..], &quoted].concat();
+            let sum = checksum(&error);
+            error[2..4].copy_from_slice(&sum);
+            send_raw(&jailed, 1, ends[0].ip(), &error);
+            std::thread::sleep(SILENCE);
+            arrived(client) != before
+        })
+    };
+    assert_eq!(errors_arrive(), [true; 2]);
+    lab.apply(&deny_all("jailed")).unwrap();
+    assert_eq!(errors_arrive(), [false; 2]);
+}
+
 /// Whether what the server says first, once the node has forgotten the connection, reaches the client.
 fn survives_amnesia(
     lab: &Lab,

@@ -80,7 +80,7 @@ fn svc_15_localhost_node_ports_open_nothing_else_on_localhost() {
             ip route add 127.0.0.1 via";
             sh(&neighbour, &format!("{reroute} {}", node.address(V4)));
             assert_eq!(failure(&neighbour, Tcp, (LOCALHOST, 10249)), Some(ErrorKind::TimedOut));
-            assert!(counted(&node, "route_localnet must not open localhost") > 0);
+            assert!(!sh(&node, "nft list chain ip podwire drop/to-loopback").contains("counter packets 0 "));
         },
     );
 }

@@ -195,7 +195,12 @@ pub fn segment(from: SocketAddr, to: SocketAddr, sequence: u32) -> Vec<u8> {
     let summed =
         [addr::octets(from.ip()), addr::octets(to.ip()), vec![0, 6, 0, segment.len() as u8], segment.clone()]
             .concat();
-    let sum: u32 = summed.chunks(2).map(|pair| u32::from(pair[0]) << 8 | u32::from(pair[1])).sum();
-    segment[16..18].copy_from_slice(&(!((sum % 0xffff) as u16)).to_be_bytes());
+    segment[16..18].copy_from_slice(&checksum(&summed));
     segment
+}
+
+/// The Internet checksum of an even number of bytes.
+pub fn checksum(bytes: &[u8]) -> [u8; 2] {
+    let sum: u32 = bytes.chunks(2).map(|pair| u32::from(pair[0]) << 8 | u32::from(pair[1])).sum();
+    (!((sum % 0xffff) as u16)).to_be_bytes()
 }
