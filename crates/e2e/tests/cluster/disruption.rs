@@ -1,5 +1,6 @@
 //! Traffic goes on while parts of the cluster do not.
 
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
@@ -10,6 +11,7 @@ use serde_json::json;
 
 use crate::dns;
 use crate::objects::{self, NAMESPACE};
+use crate::policy::{install_definition, policy, tidily};
 use crate::probe::{self, Host, PORTS, Protocol};
 use crate::world::{self, World};
 
@@ -140,15 +142,41 @@ pub fn other_values_are_rolled_out_under_traffic(world: &World) -> Result<()> {
     })
 }
 
+/// Denies the second port of these addresses, and waits until that holds for the client.
+fn forbid(world: &World, addresses: &[IpAddr]) -> Result<()> {
+    let networks: Vec<String> =
+        addresses.iter().map(|it| format!("{it}/{}", if it.is_ipv4() { 32 } else { 128 })).collect();
+    let protocols = json!([{"tcp": {"destinationPort": {"number": PORTS[1]}}}]);
+    let egress = json!([{"action": "Deny", "to": [{"networks": networks}], "protocols": protocols}]);
+    let spec = json!({"tier": "Admin", "priority": 1, "subject": {"namespaces": {}}, "egress": egress});
+    world.cluster.apply(&[policy(None, "forbid", spec)])?;
+    eventually(120, "the policy", || {
+        let connects = |&address: &IpAddr| world.client.connect(Protocol::Tcp, (address, PORTS[1])).is_ok();
+        ensure!(!addresses.iter().any(connects), "the client still connects");
+        Ok(())
+    })
+}
+
 pub fn api_1_the_api_server_may_stop_and_return(world: &World) -> Result<()> {
     let (cluster, agents) = (&world.cluster, world.agents()?);
     let mut habits = traffic(world)?;
     habits.extend(lookups(world));
-    throughout(habits, || {
-        cluster.stop("control", "kube-apiserver", "KILL")?;
-        thread::sleep(Duration::from_secs(3));
-        cluster.start("control", "kube-apiserver", &[])?;
-        eventually(120, "the API server", || cluster.kubectl(&["get", "--raw=/readyz"])).map(drop)
+    let forbidden = (world.outside.addresses[0], PORTS[1]).into();
+    let step = move || {
+        ensure!(!probe::connects_soon(forbidden), "it connects");
+        Ok(())
+    };
+    habits.push(Habit { host: &world.client, what: "a forbidden connection".into(), step: Box::new(step) });
+    tidily(world, || {
+        install_definition(world)?;
+        forbid(world, &[world.outside.addresses[0]])?;
+        throughout(habits, || {
+            cluster.stop("control", "kube-apiserver", "KILL")?;
+            thread::sleep(Duration::from_secs(3));
+            cluster.start("control", "kube-apiserver", &[])?;
+            eventually(120, "the API server", || cluster.kubectl(&["get", "--raw=/readyz"]))?;
+            forbid(world, &world.outside.addresses)
+        })
     })?;
 
     // With a slice of its own, the Service does not wait for the controllers to come back too.

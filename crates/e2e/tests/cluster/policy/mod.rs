@@ -17,7 +17,7 @@ const GROUP: &str = "policy.networking.k8s.io";
 const MARK: &str = "e2e-policy";
 
 /// A NetworkPolicy, or without a namespace a ClusterNetworkPolicy.
-fn policy(namespace: Option<&str>, name: &str, spec: Value) -> Value {
+pub fn policy(namespace: Option<&str>, name: &str, spec: Value) -> Value {
     let (version, kind) = match namespace {
         Some(_) => ("networking.k8s.io/v1".into(), "NetworkPolicy"),
         None => (format!("{GROUP}/v1alpha2"), "ClusterNetworkPolicy"),
@@ -43,13 +43,13 @@ fn definition() -> Value {
     })
 }
 
-fn install_definition(world: &World) -> Result<()> {
+pub fn install_definition(world: &World) -> Result<()> {
     world.cluster.apply(&[definition()])?;
     world.cluster.kubectl_on(&[definition()], &["wait", "--for=condition=Established"])
 }
 
 /// Runs a test, and leaves no policy behind however it ends.
-fn tidily(world: &World, test: impl FnOnce() -> Result<()>) -> Result<()> {
+pub fn tidily(world: &World, test: impl FnOnce() -> Result<()>) -> Result<()> {
     let outcome = test();
     world.cluster.kubectl(&["delete", "networkpolicies", "--all-namespaces", "--selector", MARK])?;
     world.cluster.kubectl_on(&[definition()], &["delete", "--ignore-not-found"])?;

@@ -227,20 +227,21 @@ impl RulePort {
             "SCTP" => Protocol::Sctp,
             other => return Err(Fault::value("UnknownValue", &at_protocol, other, "use TCP, UDP or SCTP")),
         };
-        Ok(match (&self.port, self.end_port) {
-            (Some(NumberOrName { is_name: false, number, .. }), end) => {
+        let port = match &self.port {
+            Some(NumberOrName { is_name: false, number, .. }) => {
                 let first = port_number(&at_port, *number)?;
-                let last = end.map_or(Ok(first), |end| last_port(&at_end, end, first))?;
-                Port::Range(PortRange { protocol, first, last })
+                let last = self.end_port.map_or(Ok(first), |end| last_port(&at_end, end, first))?;
+                return Ok(Port::Range(PortRange { protocol, first, last }));
             }
-            (_, Some(_)) => {
-                let fix = "give port the first number of the range";
-                return Err(Fault::new("InvalidPort", &at_end, "ends a range that has no start", fix));
-            }
-            (Some(NumberOrName { name, .. }), None) => {
+            Some(NumberOrName { name, .. }) => {
                 Port::Named(PortName { name: port_name(&at_port, name)?, protocol: Some(protocol) })
             }
-            (None, None) => Port::Range(PortRange::whole(protocol)),
-        })
+            None => Port::Range(PortRange::whole(protocol)),
+        };
+        if self.end_port.is_some() {
+            let fix = "give port the first number of the range";
+            return Err(Fault::new("InvalidPort", &at_end, "ends a range that has no start", fix));
+        }
+        Ok(port)
     }
 }
