@@ -1,5 +1,7 @@
 //! What to do about a fault, in a form that can be pasted.
 
+mod yaml;
+
 use std::fmt::Display;
 
 use podwire_model::ObjectName;
@@ -65,9 +67,7 @@ impl Fix {
     }
 
     pub fn manifest(summary: impl Display, manifest: Value) -> Fix {
-        // JSON is YAML too.
-        let text = serde_saphyr::to_string(&manifest).unwrap_or_else(|_| manifest.to_string());
-        Fix { manifest: Some(text), ..Fix::words(summary) }
+        Fix { manifest: Some(yaml::document(&manifest)), ..Fix::words(summary) }
     }
 
     /// Sets one of the chart's values, given as `KEY=VALUE`, in a release made as the manual makes it.

@@ -8,8 +8,8 @@ use podwire_model::policy::{Direction, Policy, Tier};
 use podwire_model::{Name, Protocol};
 use serde_json::{Value, json};
 
+use super::Walk;
 use super::policy::{Crossing, Party};
-use super::{Walk, ends};
 use crate::{Fix, near};
 
 /// Behind every other Admin policy, and still ahead of all NetworkPolicies.
@@ -29,14 +29,14 @@ impl Walk<'_> {
             passage.names.last().filter(|_| matches!(peer, Party::Address(it) if it.is_unspecified()));
         let other = match (peer, domain) {
             (_, Some(domain)) => domain.to_string(),
-            (Party::Pod(pod), _) => pod.workload.name.to_string(),
+            (Party::Pod(pod), _) => called(pod),
             (Party::ClusterDns, _) => "dns".into(),
             (Party::Node(node, _), _) => node.to_string(),
             (Party::Address(address), _) => address.to_string(),
         };
         let port =
             passage.port.filter(|_| !matches!(peer, Party::ClusterDns)).map(|(_, port)| format!("-{port}"));
-        let name = object_name(&format!("{}-{field}-{other}{}", pod.workload.name, port.unwrap_or_default()));
+        let name = object_name(&format!("{}-{field}-{other}{}", called(pod), port.unwrap_or_default()));
         let pods = match peer {
             Party::Pod(pod) => Some((pod.name.namespace.clone(), like(pod))),
             Party::ClusterDns => {
@@ -48,12 +48,12 @@ impl Walk<'_> {
             Party::Node(_, address) | Party::Address(address) => json!(IpNet::from(*address)),
             _ => Value::Null,
         };
-        let what = match (peer, passage.port) {
-            (Party::ClusterDns, _) => "its lookups".into(),
-            (_, Some((protocol, port))) => format!("{port}/{protocol} {field} {other}"),
-            (_, None) => format!("ping, and with it every port, {field} {other}"),
+        let (own, verb) = (called(pod), if *direction == Direction::Egress { "send" } else { "accept" });
+        let summary = match (peer, passage.port) {
+            (Party::ClusterDns, _) => format!("let {own} reach cluster DNS"),
+            (_, Some((protocol, port))) => format!("let {own} {verb} {port}/{protocol} {field} {other}"),
+            (_, None) => format!("let {own} {verb} ping {field} {other}, which opens every port as well"),
         };
-        let summary = format!("allow {} {what}", ends::workload(pod));
 
         if denier.is_none() && domain.is_none() {
             let peer = match pods {
@@ -86,7 +86,10 @@ impl Walk<'_> {
         };
         let mut rule = json!({"action": "Accept", field: [peer]});
         if !ports.is_empty() {
-            let port = |(protocol, port): &(Protocol, u16)| json!({protocol.lowercase(): {"destinationPort": {"number": port}}});
+            let port = |(protocol, port): &(Protocol, u16)| {
+                let ports = json!({"destinationPort": {"number": port}});
+                json!({protocol.lowercase(): ports})
+            };
             rule["protocols"] = ports.iter().map(port).collect();
         }
         let (tier, priority) =
@@ -108,13 +111,23 @@ impl Walk<'_> {
     }
 }
 
+/// Bare pods with the same labels are one to a policy, and so get one name.
+fn called(pod: &Pod) -> String {
+    let labels = near::lasting(&pod.labels);
+    match labels.iter().map(|(_, value)| value.as_str()).collect::<Vec<_>>().join("-") {
+        values if pod.workload.kind == "Pod" && (1..=40).contains(&values.len()) => values,
+        _ => pod.workload.name.to_string(),
+    }
+}
+
 /// Selects the pod and its successors.
 fn like(pod: &Pod) -> Value {
     near::selector_json(&near::selector_of(&near::lasting(&pod.labels)))
 }
 
 fn selection(namespace: &Name, pods: Value) -> Value {
-    json!({"namespaceSelector": near::selector_json(&Selector::namespace(namespace.clone())), "podSelector": pods})
+    let namespaces = near::selector_json(&Selector::namespace(namespace.clone()));
+    json!({"namespaceSelector": namespaces, "podSelector": pods})
 }
 
 fn object_name(text: &str) -> String {

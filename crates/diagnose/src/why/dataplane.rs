@@ -96,7 +96,9 @@ impl<'a> Walk<'a> {
         let doubt = |text: String, fix| Step::warning(Layer::Dataplane, text).with_fix(fix);
         let status = match (self.status_of(node), self.witness.silence(node)) {
             (_, Some(Silence::Down(why))) => {
-                return Some(doubt(format!("the agent on {node} is down"), self.restart(node)).because([why]));
+                return Some(
+                    doubt(format!("the agent on {node} is down"), self.restart(node)).because([why]),
+                );
             }
             (_, Some(Silence::Barred(why))) => {
                 return Some(

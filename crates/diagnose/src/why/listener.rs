@@ -5,8 +5,8 @@ use podwire_model::probe::{Check, Finding, Listener, Place};
 use podwire_model::{Kind, Name, Protocol};
 use serde_json::json;
 
+use super::ports::named_port;
 use super::report::some_of;
-use super::service::named_port;
 use super::witness::ask;
 use super::{Backend, Door, Layer, Leg, Step, Walk, ends};
 use crate::Fix;
@@ -52,7 +52,7 @@ impl<'a> Walk<'a> {
         let (protocol, port) = backend.port?;
         let who = backend
             .pod
-            .map(ends::workload)
+            .map(|pod| self.who(pod))
             .or(backend.node.as_ref().map(Name::to_string))
             .unwrap_or_else(|| backend.label());
         let declared = backend.pod.map_or(&[][..], |pod| &pod.container_ports);

@@ -8,19 +8,25 @@ mod dataplane;
 mod dns;
 mod endpoints;
 mod ends;
+mod isolation;
 mod listener;
 mod names;
+mod objects;
 mod policy;
+mod ports;
 mod probe;
 mod question;
 mod report;
+mod resolvers;
 mod route;
 mod service;
+mod target;
 mod trail;
+mod vacancy;
 mod verdict;
 mod witness;
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -37,6 +43,7 @@ pub use self::question::{Question, Transport};
 pub use self::report::{BackendReport, Layer, ProbeReport, Report, Status, Step, Verdict};
 pub use self::witness::{Silence, Witness};
 use crate::Cluster;
+use crate::doctor::{Enforcer, Observed};
 
 /// The agents are asked about this many backends. Any others are judged from the objects alone.
 const MOST_EXAMINED: usize = 24;
@@ -47,11 +54,12 @@ pub struct Inquiry<'a> {
     /// Of a FROM that names none.
     namespace: Name,
     compiled: RefCell<BTreeMap<Name, Rc<Compiler>>>,
+    enforcer: OnceCell<Enforcer>,
 }
 
 impl<'a> Inquiry<'a> {
     pub fn new(cluster: &'a Cluster, question: &'a Question, namespace: Name) -> Inquiry<'a> {
-        Inquiry { cluster, question, namespace, compiled: RefCell::default() }
+        Inquiry { cluster, question, namespace, compiled: RefCell::default(), enforcer: OnceCell::new() }
     }
 
     /// Fails for a question that names nothing in this cluster, or too little.
@@ -75,6 +83,11 @@ impl<'a> Inquiry<'a> {
                 Ok(walk.conclude(Vec::new()))
             }
         }
+    }
+
+    fn enforcer(&self) -> &Enforcer {
+        let has_podwire = || self.cluster.settings.is_some() || self.cluster.pods.iter().any(Pod::is_agent);
+        self.enforcer.get_or_init(|| Enforcer::find(self.cluster, &Observed::default(), has_podwire()))
     }
 
     /// Services and policies are compiled whoever serves them here, because they mean the same everywhere.
@@ -145,6 +158,8 @@ enum Target<'a> {
     Outside,
 }
 
+type Path<'a> = (Option<Door<'a>>, Vec<Backend<'a>>);
+
 /// The frontend of a Service at which the connection is translated.
 struct Door<'a> {
     service: &'a Service,
@@ -198,6 +213,10 @@ impl<'a> Walk<'a> {
         let mut legs: Vec<_> =
             backends.into_iter().enumerate().map(|(at, it)| self.leg(door, it, at)).collect();
         self.check_dataplane(door, &mut legs);
+        self.steps.extend(door.filter(|_| self.source.node.is_none()).map(|door| {
+            let text = format!("the way from the client to {} is outside the cluster", door.node);
+            Step::unchecked(Layer::Route, text)
+        }));
         // First, because policy should be judged for the port that was meant.
         let meant = self.check_listeners(door, &mut legs);
         for (leg, meant) in legs.iter_mut().zip(meant) {

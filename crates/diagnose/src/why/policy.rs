@@ -2,20 +2,22 @@
 
 use std::net::IpAddr;
 
-use podwire_compile::judge::{Attempt, Cause, Ruling, judge, open_ports};
+use podwire_compile::judge::{Attempt, Cause, Ruling, judge};
 use podwire_model::dns::DNS_PORT;
 use podwire_model::facts::Pod;
-use podwire_model::gates::{Outcome, Stage};
-use podwire_model::labels::{Labels, NAMESPACE_NAME, Selector};
-use podwire_model::policy::{Direction, Effect, Peer, PodSelection, Policy, Port, Rule};
+use podwire_model::gates::Outcome;
+use podwire_model::labels::NAMESPACE_NAME;
+use podwire_model::policy::{Direction, Effect, Peer, Policy};
 use podwire_model::probe::{Check, Finding, Passage, Resolver};
 use podwire_model::tables::FrontendKey;
 use podwire_model::{Kind, Name, ObjectRef, Protocol};
 
-use super::report::{port_words, some_of};
+use super::objects::node_at;
+use super::report::port_words;
 use super::witness::ask;
-use super::{Door, Layer, Leg, Status, Step, Walk, dns_service, ends};
-use crate::{Fix, near};
+use super::{Door, Layer, Leg, Status, Step, Walk, dns_service};
+use crate::Fix;
+use crate::doctor::Enforcer;
 
 /// A connection at one pod's gate.
 #[derive(Clone)]
@@ -147,7 +149,7 @@ impl<'a> Walk<'a> {
     }
 
     fn party(&self, address: IpAddr) -> Party<'a> {
-        match (self.cluster.pods_at(address).next(), ends::node_at(self.cluster, address)) {
+        match (self.cluster.pods_at(address).next(), node_at(self.cluster, address)) {
             _ if self.compiled().tables().network.dns_addresses.contains(&address) => Party::ClusterDns,
             (Some(pod), _) => Party::Pod(pod),
             (_, Some(node)) => Party::Node(
@@ -161,7 +163,7 @@ impl<'a> Walk<'a> {
     fn gate(&self, crossing: &Crossing<'a>, examined: bool) -> Step {
         let Crossing { direction, pod, passage, .. } = crossing;
         let layer = if *direction == Direction::Egress { Layer::EgressPolicy } else { Layer::IngressPolicy };
-        let who = ends::workload(pod);
+        let who = self.who(pod);
         if let Some(gap) = self.cluster.gap(Kind::NetworkPolicy, &pod.name.namespace) {
             return Step::unknown(layer, format_args!("the policies of {who} are not known"))
                 .because([&gap.cause]);
@@ -218,7 +220,10 @@ impl<'a> Walk<'a> {
         };
         let peers =
             || policies().flat_map(|it| it.rules(crossing.direction)).flatten().flat_map(|rule| &rule.peers);
-        let by_namespace_label = |peer: &Peer| matches!(peer, Peer::Pods(it) if it.namespaces.requirements().iter().any(|it| it.key != NAMESPACE_NAME));
+        let by_namespace_label = |peer: &Peer| match peer {
+            Peer::Pods(it) => it.namespaces.requirements().iter().any(|it| it.key != NAMESPACE_NAME),
+            _ => false,
+        };
         let by_address = |peer: &Peer| matches!(peer, Peer::Block { .. });
         let unknown = |why: &str| {
             Step::unknown(
@@ -243,14 +248,14 @@ impl<'a> Walk<'a> {
                 text: format!("audit mode lets through what policy denies: {text}"),
                 ..step
             },
-            Outcome::Denied
-                if self.cluster.settings.as_ref().is_some_and(|settings| !settings.policy.enabled) =>
-            {
-                Step::warning(
-                    layer,
-                    format_args!("nothing enforces policy, since policy.enabled is false: {text}"),
-                )
-                .with_fix(Fix::helm("have podwire enforce it", "policy.enabled=true"))
+            Outcome::Denied if let Enforcer::Nobody(why) = self.inquiry.enforcer() => {
+                let fix = match self.cluster.settings {
+                    Some(_) => Fix::helm("have podwire enforce policy", "policy.enabled=true"),
+                    None => Fix::words("install a network plugin that enforces policy, such as podwire"),
+                };
+                Step::warning(layer, format_args!("nothing enforces policy, since {why}"))
+                    .because([text])
+                    .with_fix(fix)
             }
             Outcome::Denied => {
                 match (crossing.peer, self.cluster.gap(Kind::Namespace, ""), self.cluster.gap(Kind::Pod, ""))
@@ -288,14 +293,14 @@ impl<'a> Walk<'a> {
         Step { status: Status::Warning, ..blamed }
     }
 
-    fn policy(&self, reference: &ObjectRef) -> Option<&'a Policy> {
+    pub(super) fn policy(&self, reference: &ObjectRef) -> Option<&'a Policy> {
         self.cluster.policies.iter().find(|policy| policy.name == reference.name)
     }
 
     /// "8080/TCP from shop/deployment/web".
-    fn words(&self, crossing: &Crossing) -> String {
+    pub(super) fn words(&self, crossing: &Crossing) -> String {
         let peer = match crossing.peer {
-            Party::Pod(pod) => ends::workload(pod),
+            Party::Pod(pod) => self.who(pod),
             Party::ClusterDns => "cluster DNS".into(),
             Party::Node(node, _) => format!("the node {node}"),
             Party::Address(address) => self
@@ -309,158 +314,5 @@ impl<'a> Walk<'a> {
             port_words(crossing.passage.port),
             if crossing.direction == Direction::Egress { "to" } else { "from" }
         )
-    }
-
-    fn isolated(&self, layer: Layer, crossing: &Crossing<'a>, stage: &Stage) -> Step {
-        let Crossing { direction, pod, passage, peer } = crossing;
-        let policies: Vec<_> = stage.policies.iter().filter_map(|reference| self.policy(reference)).collect();
-        let rules = policies.iter().flat_map(|&policy| {
-            policy.rules(*direction).into_iter().flatten().map(move |rule| (policy, rule))
-        });
-        let mut misses: Vec<_> = rules
-            .filter_map(|(policy, rule)| Some((self.near_miss(crossing, policy, rule)?, policy, rule.index)))
-            .collect();
-        misses.sort_by_key(|((distance, _), ..)| *distance);
-        let tell = |((_, miss), policy, index): &((u8, String), &Policy, usize)| {
-            format!("{} {direction}[{index}] {miss}", policy.name.name)
-        };
-        let names = some_of(policies.iter().map(|policy| &policy.name.name));
-        let mut cause = format!(
-            "{} is isolated by NetworkPolicy {names}, and no rule allows {}",
-            ends::workload(pod),
-            self.words(crossing)
-        );
-        let mut evidence: Vec<_> = misses.iter().take(3).map(tell).collect();
-        if misses.first().is_some_and(|((distance, _), ..)| *distance == ANDED) {
-            cause += "; a namespaceSelector and a podSelector are ANDed where OR may be meant";
-        }
-        if passage.port.is_none() {
-            let open =
-                open_ports(&self.compiled().tables().policy, *direction, passage.client, passage.server)
-                    .ports;
-            cause +=
-                &if open.is_empty() { String::new() } else { format!("; ping fails, but {open} is allowed") };
-            evidence.push("ICMP passes only through a rule without ports".into());
-        }
-        if let (Party::Node(node, _), Direction::Ingress) = (peer, direction) {
-            evidence
-                .push(format!("the connection comes through {node}, and has that node's address by then"));
-        }
-        let nearest = misses.first().map(|(_, policy, _)| *policy).or(policies.first().copied());
-        Step::broken(layer, cause, self.allow(crossing, None))
-            .because(evidence)
-            .at(nearest.and_then(|it| self.cluster.origin(Kind::NetworkPolicy, &it.name)))
-    }
-
-    /// How a rule fails to match, if it comes close. The lower number is the closer.
-    fn near_miss(&self, crossing: &Crossing, policy: &Policy, rule: &Rule) -> Option<(u8, String)> {
-        let server = if let (Direction::Egress, Party::Pod(pod)) = (crossing.direction, crossing.peer) {
-            pod
-        } else {
-            crossing.pod
-        };
-        let has_port = |wanted: Option<(Protocol, u16)>| {
-            let matches = |port: &Port, (protocol, number)| match port {
-                Port::Range(range) => range.contains(protocol, number),
-                Port::Named(named) => server
-                    .ports
-                    .iter()
-                    .any(|it| it.name == named.name && (it.protocol, it.port) == (protocol, number)),
-            };
-            rule.ports.is_empty()
-                || wanted.is_some_and(|wanted| rule.ports.iter().any(|port| matches(port, wanted)))
-        };
-        let (namespace, labels, address) = match crossing.peer {
-            Party::Pod(pod) => {
-                (pod.name.namespace.as_str(), Some(pod.labels.clone()), pod.addresses.first().copied())
-            }
-            Party::ClusterDns => ("kube-system", Some(Labels::from_iter([("k8s-app", "kube-dns")])), None),
-            Party::Node(_, address) | Party::Address(address) => ("", None, Some(address)),
-        };
-        let around = self
-            .cluster
-            .namespace(namespace)
-            .map_or_else(|| Labels::from_iter([(NAMESPACE_NAME, namespace)]), |it| it.labels.clone());
-        let has_peer = |peer: &Peer| match peer {
-            Peer::Pods(it) => labels
-                .as_ref()
-                .is_some_and(|labels| it.namespaces.matches(&around) && it.pods.matches(labels)),
-            Peer::Block { range, except } => {
-                address.is_some_and(|it| range.contains(&it) && !except.iter().any(|hole| hole.contains(&it)))
-            }
-            Peer::Nodes(_) | Peer::Domain(_) => false,
-        };
-        if rule.peers.is_empty() || rule.peers.iter().any(has_peer) {
-            let port = |port: &Port| match port {
-                Port::Range(range) => range.to_string(),
-                Port::Named(named) => format!("the port named {}", named.name),
-            };
-            let untranslated =
-                self.dialled.is_some() && self.port != crossing.passage.port && has_port(self.port);
-            let hint =
-                if untranslated { "; that is the Service's port, and policy sees the pod's" } else { "" };
-            return Some((
-                1,
-                format!("has this peer, but only for {}{hint}", some_of(rule.ports.iter().map(port))),
-            ));
-        }
-        if !has_port(crossing.passage.port) {
-            return None;
-        }
-        if let Some((_, both, half)) =
-            labels.as_ref().and_then(|it| near::anded_peer(rule, &policy.name.namespace, &around, it))
-        {
-            let met = if half == near::Half::Namespace { "first" } else { "second" };
-            let text = format!(
-                "wants the namespace {} AND the pod {}, and only the {met} holds; a dash before podSelector would make it OR",
-                both.namespaces, both.pods
-            );
-            return Some((ANDED, text));
-        }
-        let miss = |peer: &Peer| match (peer, &labels) {
-            (Peer::Pods(selection), Some(labels)) => {
-                selection_miss(selection, policy, (namespace, &around), labels)
-            }
-            (Peer::Block { except, .. }, _) => Some((
-                2,
-                format!(
-                    "leaves the address out, by its exception {}",
-                    except.iter().find(|hole| address.is_some_and(|it| hole.contains(&it)))?
-                ),
-            )),
-            _ => None,
-        };
-        rule.peers.iter().filter_map(miss).min()
-    }
-}
-
-const ANDED: u8 = 0;
-
-fn selection_miss(
-    selection: &PodSelection,
-    policy: &Policy,
-    (namespace, around): (&str, &Labels),
-    labels: &Labels,
-) -> Option<(u8, String)> {
-    let (of_namespace, of_pod) =
-        (near::selector_miss(&selection.namespaces, around), near::selector_miss(&selection.pods, labels));
-    let distance =
-        |misses: &[near::LabelMiss]| if misses.iter().all(near::LabelMiss::is_slip) { 2 } else { 3 };
-    match (&of_namespace[..], &of_pod[..]) {
-        ([], misses) => {
-            Some((distance(misses), format!("has this port, but the peer has {}", near::describe(misses))))
-        }
-        (_, []) if selection.namespaces == Selector::namespace(policy.name.namespace.clone()) => Some((
-            2,
-            format!(
-                "would match, but without a namespaceSelector it means pods of {}, not of {namespace}",
-                policy.name.namespace
-            ),
-        )),
-        (misses, []) => Some((
-            distance(misses),
-            format!("has this port, but the namespace {namespace} has {}", near::describe(misses)),
-        )),
-        _ => None,
     }
 }

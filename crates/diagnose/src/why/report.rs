@@ -34,7 +34,7 @@ pub enum Verdict {
 }
 
 /// In the order in which a connection meets them.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Layer {
     Pod,
     Dns,

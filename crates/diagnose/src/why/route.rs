@@ -7,6 +7,7 @@ use podwire_model::host::{TUNNEL_DEVICE, tunnel_overhead};
 use podwire_model::probe::{Check, Finding, NextHop, Place, Way};
 use podwire_model::{Family, Kind, Name, ObjectName, ObjectRef};
 
+use super::objects::node_at;
 use super::witness::ask;
 use super::{Layer, Leg, Step, Walk};
 use crate::Fix;
@@ -73,8 +74,7 @@ impl<'a> Walk<'a> {
         let to_pod = backend.own_pod().is_some();
         let far = backend.node.as_ref().filter(|node| *node != entry);
         let from_pod = self.cluster.pods_at(leg.client).next().is_some()
-            || super::ends::node_at(self.cluster, leg.client)
-                .is_some_and(|it| !it.addresses.contains(&leg.client));
+            || node_at(self.cluster, leg.client).is_some_and(|it| !it.addresses.contains(&leg.client));
         let mut hops = vec![(entry, backend.address, to_pod)];
         hops.extend(
             far.filter(|_| to_pod)

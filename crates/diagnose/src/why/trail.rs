@@ -9,7 +9,7 @@ use podwire_model::{Name, Protocol};
 
 use super::probe::{Traced, is_udp};
 use super::report::port_words;
-use super::{Layer, Leg, Status, Step, Walk, ends};
+use super::{Layer, Leg, Status, Step, Walk};
 use crate::Fix;
 
 pub(super) struct Trails<'t> {
@@ -136,7 +136,7 @@ impl Walk<'_> {
 
     fn unanswered(&self, leg: &Leg, response: &Response) -> Step {
         let (who, port) = (
-            leg.backend.pod.map_or_else(|| leg.backend.label(), ends::workload),
+            leg.backend.pod.map_or_else(|| leg.backend.label(), |pod| self.who(pod)),
             port_words(leg.backend.port),
         );
         let (how, fix) = match (response, &leg.backend.node) {

@@ -1,11 +1,12 @@
 //! From the steps of all backends to one report.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use podwire_model::probe::Response;
 
 use super::question::{Port, Transport, with_port};
-use super::report::port_words;
+use super::report::{port_words, some_of};
 use super::{BackendReport, Layer, Leg, ProbeReport, Report, Status, Step, Verdict, Walk};
 use crate::Fix;
 
@@ -55,21 +56,22 @@ impl Walk<'_> {
         };
 
         let probe = self.probe_report(&legs, at_door, surprised);
-        let steps = merge(std::mem::take(&mut self.steps), &legs);
+        let steps = self.merge(&legs);
         let culprit = match verdict {
             Verdict::Ok => None,
             Verdict::Partial | Verdict::Blocked => first_broken(&steps),
             Verdict::Unknown => {
                 (steps.iter().find(|it| it.layer == Layer::Dataplane && it.status == Status::Warning))
                     .or_else(|| steps.iter().find(|step| step.decisive))
-                    .or_else(|| steps.iter().find(|step| step.status == Status::Unchecked))
             }
         };
         let (layer, cause) = match culprit {
             None if verdict == Verdict::Unknown => (Some(Layer::Dataplane), Some(probe.text.clone())),
             step => (step.map(|step| step.layer), step.map(|step| step.text.clone())),
         };
-        let fix = culprit.and_then(|culprit| combined_fix(culprit, &steps));
+        let fix = culprit.and_then(|culprit| {
+            combined_fix(culprit, self.steps.iter().chain(legs.iter().flat_map(|leg| &leg.steps)))
+        });
         Report {
             verdict,
             layer,
@@ -94,6 +96,47 @@ impl Walk<'_> {
                 .any(|step| step.decisive || step.status == Status::Unchecked && step.layer != Layer::Route),
             _ => steps.any(|step| step.decisive),
         }
+    }
+
+    /// In order of their layers, and each said once for all the backends of which it is true.
+    fn merge(&self, legs: &[Leg]) -> Vec<Step> {
+        let mut merged: Vec<(Step, Vec<String>)> = Vec::new();
+        let mut places = HashMap::new();
+        for leg in legs {
+            let who = leg.backend.pod.map(|pod| self.who(pod));
+            for step in &leg.steps {
+                let gist = who.as_ref().map_or(step.text.clone(), |who| step.text.replace(who, ""));
+                let at = *places.entry((step.layer, gist)).or_insert(merged.len());
+                merged.extend((at == merged.len()).then(|| (step.clone(), Vec::new())));
+                let (first, unnamed) = &mut merged[at];
+                first.backends.push(leg.backend.label());
+                unnamed.extend((first.text != step.text).then(|| leg.backend.label()));
+            }
+        }
+        let finish = |(mut step, unnamed): (Step, Vec<String>)| {
+            if step.backends.len() == legs.len() {
+                step.backends.clear();
+            }
+            match (unnamed.is_empty(), step.is_broken()) {
+                (true, _) => {}
+                (false, true) => step.evidence.push(format!("the same goes for {}", some_of(unnamed))),
+                (false, false) => step.text += &format!("; likewise {}", some_of(unnamed)),
+            }
+            step
+        };
+        let mut steps: Vec<_> = self.steps.iter().cloned().chain(merged.into_iter().map(finish)).collect();
+        let faults: Vec<_> = steps.iter().filter(|step| step.is_broken()).cloned().collect();
+        // A fault may have said all that a warning would, or leave nothing of the layer to call fine.
+        let outdoes = |fault: &Step, step: &Step| match step.status {
+            Status::Warning => fault.text.contains(&step.text),
+            Status::Ok => {
+                step.layer == Layer::Dataplane && fault.layer == step.layer && self.dialled.is_none()
+            }
+            Status::Unchecked | Status::Broken => false,
+        };
+        steps.retain(|step| !faults.iter().any(|fault| outdoes(fault, step)));
+        steps.sort_by_key(|step| step.layer);
+        steps
     }
 
     fn dialled_words(&self) -> String {
@@ -127,7 +170,7 @@ impl Walk<'_> {
             });
             return ProbeReport {
                 status: Status::Unchecked,
-                text: format!("no packet was sent: {why}"),
+                text: format!("no real probe: {why}"),
                 agrees: None,
             };
         };
@@ -150,8 +193,11 @@ impl Walk<'_> {
                 (Status::Broken, format!("reached {arrived} of {} backends", sent.len()))
             }
             (Some(after), _) if door_fails.is_none() && arrived == sent.len() => {
-                let all =
-                    if sent.len() > 1 { format!(" by all {} backends", sent.len()) } else { String::new() };
+                let all = match sent.len() {
+                    0 | 1 => String::new(),
+                    2 => " by both backends".into(),
+                    count => format!(" by all {count} backends"),
+                };
                 (Status::Ok, format!("was answered{all} in {}", milliseconds(after)))
             }
             _ if arrived > 0 && door_fails.is_none() => (Status::Ok, "was seen to arrive".into()),
@@ -165,7 +211,8 @@ impl Walk<'_> {
         let (status, verdict) = match status {
             Status::Ok if surprised => (Status::Warning, ", against the prediction"),
             Status::Broken if surprised => (status, ", against the prediction"),
-            Status::Broken => (status, ", as predicted"),
+            Status::Broken => (status, ", as expected"),
+            Status::Ok if self.steps.iter().any(Step::is_broken) => (status, ", but it dialled the address"),
             _ => (status, ""),
         };
         ProbeReport {
@@ -184,33 +231,8 @@ fn milliseconds(time: Duration) -> String {
     format!("{:.1} ms", time.as_secs_f64() * 1000.0)
 }
 
-/// In order of their layers, and each said once for all the backends of which it is true.
-fn merge(mut steps: Vec<Step>, legs: &[Leg]) -> Vec<Step> {
-    let shared = steps.len();
-    let mut places = std::collections::HashMap::new();
-    for leg in legs {
-        for step in &leg.steps {
-            let at = *places.entry((step.layer.to_string(), &step.text)).or_insert_with(|| {
-                steps.push(step.clone());
-                steps.len() - 1
-            });
-            steps[at].backends.push(leg.backend.label());
-        }
-    }
-    for step in steps[shared..].iter_mut().filter(|step| step.backends.len() == legs.len()) {
-        step.backends.clear();
-    }
-    // A fault that tells of a warning has said all that the warning would.
-    let faults: Vec<_> = steps.iter().filter(|step| step.is_broken()).map(|step| step.text.clone()).collect();
-    steps.retain(|step| {
-        step.status != Status::Warning || !faults.iter().any(|fault| fault.contains(&step.text))
-    });
-    steps.sort_by_key(|step| step.layer);
-    steps
-}
-
 /// With those of later faults, so that applying it once is enough.
-fn combined_fix(culprit: &Step, steps: &[Step]) -> Option<Fix> {
+fn combined_fix<'s>(culprit: &'s Step, steps: impl Iterator<Item = &'s Step>) -> Option<Fix> {
     let applies = |fix: &Fix| {
         fix.manifest.is_some()
             || fix
@@ -219,14 +241,17 @@ fn combined_fix(culprit: &Step, steps: &[Step]) -> Option<Fix> {
                 .any(|it| [" patch ", " insert ", " -I ", " del "].iter().any(|verb| it.contains(verb)))
     };
     let mut fixes = vec![culprit.fix.as_ref()?];
-    for fix in steps.iter().filter(|step| step.is_broken()).filter_map(|step| step.fix.as_ref()) {
-        if applies(fix) && !fixes.contains(&fix) && fixes.len() < MOST_FIXES {
+    for fix in steps.filter(|step| step.is_broken()).filter_map(|step| step.fix.as_ref()) {
+        if applies(fix)
+            && !fixes.iter().any(|it| (&it.commands, &it.manifest) == (&fix.commands, &fix.manifest))
+            && fixes.len() < MOST_FIXES
+        {
             fixes.push(fix);
         }
     }
     let manifests: Vec<_> = fixes.iter().filter_map(|fix| fix.manifest.as_deref()).collect();
     Some(Fix {
-        summary: fixes.iter().map(|fix| fix.summary.as_str()).collect::<Vec<_>>().join("; and "),
+        summary: fixes.iter().map(|fix| fix.summary.as_str()).collect::<Vec<_>>().join("; "),
         commands: fixes.iter().flat_map(|fix| fix.commands.clone()).collect(),
         manifest: (!manifests.is_empty()).then(|| manifests.join("---\n")),
     })

@@ -12,8 +12,11 @@ mod install;
 mod neighbours;
 mod objects;
 mod operation;
+mod plan;
 mod policy;
 mod probe;
+mod reach;
+mod why;
 mod world;
 
 use std::process::ExitCode;
@@ -57,11 +60,15 @@ const TESTS: &[Test] = &tests! {
         conformance::names::a_pods_own_nameservers,
         operation::status_and_show_work_from_a_kubeconfig,
         operation::the_fast_path_carries_packets,
+        plan::the_clusters_own_plan_is_read_through_kubectl,
         operation::f15_a_claim_on_the_api_server_gets_an_event,
         operation::overlapping_pod_ranges_are_reported_by_name,
         operation::dns_21_a_stub_domain_needs_no_restart,
         policy::operation::all_pods_are_watched_only_while_a_policy_needs_them,
+        reach::the_cluster_its_dump_and_a_user_of_one_namespace_agree,
         flows::a_stream_names_pods_and_policies_outlives_an_agent_and_leaves_nothing,
+        why::a_real_pod_is_probed_and_the_printed_fixes_work,
+        why::what_a_user_or_a_cluster_does_not_allow_is_marked_unchecked,
         policy::cases::pol_1_to_15_network_policies,
         policy::cases::pol_20_to_23_cluster_policies,
         policy::operation::pol_20_the_definition_may_come_and_go,

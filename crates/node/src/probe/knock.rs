@@ -4,7 +4,8 @@ use std::io::{self, ErrorKind, Read};
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use podwire_model::probe::{MAX_WAIT, Probe, Response};
+use podwire_kernel::conntrack::Conntrack;
+use podwire_model::probe::{MAX_WAIT, Place, Probe, Response};
 use podwire_model::{Family, Protocol};
 use socket2::{Domain, Socket, Type};
 
@@ -30,14 +31,27 @@ pub fn run(probe: &Probe) -> io::Result<Response> {
         socket.bind(&SocketAddr::new(Family::of(probe.to).unspecified(), port).into())?;
     }
     socket.set_read_timeout(Some(wait))?;
-    Ok(timed(|| {
+    let response = timed(|| {
         if protocol == Protocol::Tcp {
             return socket.connect_timeout(&to.into(), wait);
         }
         socket.connect(&to.into())?;
         socket.send(&[])?;
         socket.read(&mut [0]).map(drop)
-    }))
+    });
+    match redirection(&socket, protocol, to).filter(|_| probe.from != Place::Node) {
+        Some(proxy) => Err(io::Error::other(format!(
+            "the pod's own rules hand it to {proxy}, as a mesh's sidecar has them do, so an answer proves nothing"
+        ))),
+        None => Ok(response),
+    }
+}
+
+/// Where this namespace's own translation sent the socket's packets, if not to `to`.
+fn redirection(socket: &Socket, protocol: Protocol, to: SocketAddr) -> Option<SocketAddr> {
+    let from = socket.local_addr().ok()?.as_socket()?;
+    let flow = Conntrack::open().ok()?.find(protocol, from, to).ok()??;
+    Some(flow.server).filter(|server| *server != to)
 }
 
 fn timed(attempt: impl FnOnce() -> io::Result<()>) -> Response {

@@ -115,7 +115,7 @@ impl Prober {
             }
             Check::Probe(probe) => {
                 places.enter(probe.from)?;
-                Finding::Probe(knock::run(probe).context("cannot send the probe")?)
+                Finding::Probe(knock::run(probe)?)
             }
             Check::PathMtu { from, to, wait } => {
                 places.enter(*from)?;

@@ -138,7 +138,7 @@ pub const CASES: &[Case] = &[
     },
     Case {
         added: &[DENY_EGRESS, ALLOW_DNS],
-        ..case("egress", "egress-policy", &["no rule allows 8080/TCP to egress/web-a"])
+        ..case("egress", "egress-policy", &["no rule allows 8080/TCP to pod/web-a"])
     },
     Case {
         added: &[
@@ -147,7 +147,7 @@ pub const CASES: &[Case] = &[
         ..case(
             "ingress",
             "ingress-policy",
-            &["isolated by NetworkPolicy web", "has app=client, not app=cleint"],
+            &["isolated by NetworkPolicy ingress/web", "has app=client, not app=cleint"],
         )
     },
     Case {
@@ -185,7 +185,7 @@ pub const CASES: &[Case] = &[
         edits: &[("name: web-b, labels: {app: web}", "name: web-b, labels: {app: web, track: canary}")],
         added: &["NetworkPolicy canary {podSelector: {matchLabels: {track: canary}}}"],
         verdict: "partial",
-        ..case("canary", "ingress-policy", &["canary/web-b is isolated by NetworkPolicy canary"])
+        ..case("canary", "ingress-policy", &["pod/web-b is isolated by NetworkPolicy canary/canary"])
     },
     Case {
         edits: &[("targetPort: http", "targetPort: 80")],

@@ -3,6 +3,7 @@
 use std::fs;
 use std::time::Instant;
 
+use podwire_lab::Signal;
 use podwire_model::Family;
 use podwire_model::dns::Upstream;
 use podwire_model::settings::Settings;
@@ -39,7 +40,7 @@ fn f36_another_firewall_is_named_with_its_table_and_chain() {
     assert_eq!(report["probe"]["agrees"], false);
     let began = Instant::now();
     let text = world.text("client web");
-    eprintln!("a drop that must be traced is explained in {:.0?}", began.elapsed());
+    eprintln!("a drop that must be traced is explained in {} ms", began.elapsed().as_millis());
     assert!(text.contains("for 1 of 2 backends: web-b"), "{text}");
     insta::assert_snapshot!("firewall", steady(&world.text("client default/web-b")));
     world.cure("client web", &report);
@@ -155,7 +156,10 @@ fn a_route_that_is_missing_or_overruled() {
 #[test]
 fn an_agent_that_is_down_is_blamed_only_for_what_fails() {
     let world = lab(|_| {});
-    world.kill_agent(1);
+    world.signal_agent(1, Signal::SIGSTOP);
+    let report = world.until("client web", |report| report["verdict"] == "ok");
+    assert!(report["steps"].to_string().contains("much slower to answer"), "{report:#}");
+    world.signal_agent(1, Signal::SIGKILL);
     let report = world.until("client web", |report| report["verdict"] == "ok");
     assert_eq!(warnings(&report), ["the agent on node-1 is down"]);
     world.finds("web-a web-b", "unknown", "dataplane", "the agent on node-1 is down");

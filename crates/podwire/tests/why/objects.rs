@@ -95,7 +95,7 @@ fn a_healthy_lab_raises_no_alarm_whoever_dials_whatever() {
     ] {
         let began = Instant::now();
         world.why(question);
-        eprintln!("a connection that {what} is explained in {:.0?}", began.elapsed());
+        eprintln!("a connection that {what} is explained in {} ms", began.elapsed().as_millis());
     }
 }
 
@@ -123,7 +123,7 @@ fn pods_that_are_not_there_not_ready_or_not_listening() {
 
     world.finds("client slow", "blocked", "endpoints", "no ready endpoint: its pod slow is not ready");
     world.finds("client gone", "blocked", "endpoints", "no ready endpoint: its pod gone is terminating");
-    world.finds("client shy", "blocked", "listener", "nothing in default/shy listens on 80/TCP");
+    world.finds("client shy", "blocked", "listener", "nothing in pod/shy listens on 80/TCP");
     let local = world.inside("shy", || TcpListener::bind("127.0.0.1:80").unwrap());
     let report = world.finds("client shy", "blocked", "listener", "listens on 127.0.0.1:80 only");
     assert_eq!(report["fix"]["summary"], "have the program listen on 0.0.0.0:80");
@@ -136,6 +136,9 @@ fn pods_that_are_not_there_not_ready_or_not_listening() {
         "nft 'table inet own { chain input { type filter hook input priority 0; policy drop; }; }'",
     );
     world.finds("client shy", "blocked", "listener", "gets the packet and does not answer");
+    let _sidecar = world.inside("slow", || TcpListener::bind("0.0.0.0:15001").unwrap());
+    world.on("slow", "iptables -t nat -A OUTPUT -p tcp -j REDIRECT --to-ports 15001");
+    world.finds("default/slow web", "unknown", "dataplane", "the pod's own rules hand it to 127.0.0.1:15001");
     world.finds("client 192.168.77.1:81", "blocked", "listener", "192.168.77.1 refuses on 81/TCP");
     world.finds("client 10.244.1.99:80", "blocked", "pod", "no pod has the address 10.244.1.99");
     world.finds("client 10.96.9.9:80", "blocked", "service", "no Service has the ClusterIP 10.96.9.9");
@@ -162,7 +165,8 @@ fn a_policy_that_nothing_enforces_is_a_warning_on_a_connection_that_works() {
     );
     let report = world.until("client web-a", |report| report["verdict"] == "ok");
     assert!(
-        warnings(&report)[0].starts_with("nothing enforces policy, since policy.enabled is false"),
+        warnings(&report)[0]
+            .starts_with("nothing enforces policy, since podwire runs with policy.enabled=false"),
         "{report:#}"
     );
 }

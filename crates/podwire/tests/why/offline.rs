@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::cases::{APP, CASES, app_with, yaml};
-use crate::world::World;
+use crate::fixes;
+use crate::world::{World, warnings};
 
 const DUMP: &str = "
 {kind: Node, metadata: {name: one, uid: a}, spec: {podCIDRs: [10.0.0.0/24]},
@@ -53,7 +54,7 @@ fn what_was_not_checked_is_never_called_fine() {
     assert_eq!(json!(layers), json!(["dataplane", "route", "listener"]));
     assert_eq!(
         report["probe"],
-        json!({"status": "unchecked", "text": "no packet was sent: this is offline", "agrees": null})
+        json!({"status": "unchecked", "text": "no real probe: this is offline", "agrees": null})
     );
     world.finds("client https://example.org", "unknown", "dns", "was not looked up");
     world.finds("client kubernetes.default:443", "unknown", "dns", "in no manifest");
@@ -97,6 +98,35 @@ fn a_dump_shows_pods_that_do_not_run_and_a_slice_that_disagrees() {
     world.cure("client web", &report);
     World::offline(&DUMP.replace("[10.0.0.9],", "[10.0.0.3], conditions: {ready: false, serving: false},"))
         .finds("client web", "blocked", "endpoints", "disagree with its pods");
+}
+
+#[test]
+fn a_policy_does_not_block_where_the_plugin_ignores_it() {
+    let flannel = "
+---
+{kind: Pod, metadata: {name: flannel}, spec: {nodeName: one, hostNetwork: true, containers: [{image: 'flannel:v1'}]}}
+---
+{kind: NetworkPolicy, metadata: {name: deny}, spec: {podSelector: {}}}";
+    let report = World::offline(&format!("{DUMP}{flannel}"))
+        .until("client default/web:80", |it| it["verdict"] == "ok");
+    assert_eq!(
+        warnings(&report),
+        ["nothing enforces policy, since the network plugin is flannel, which ignores them"]
+    );
+}
+
+#[test]
+fn the_printed_fix_can_be_pasted_into_a_shell() {
+    let world =
+        World::offline(&app_with(&["NetworkPolicy deny {podSelector: {}, policyTypes: [Egress, Ingress]}"]));
+    let text = world.text("client web");
+    let (_, pasted) = text.split_once("\nfix: ").unwrap().1.split_once('\n').unwrap();
+    let script = format!("kubectl() {{ echo ---; cat; }}\n{pasted}");
+    let applied = std::process::Command::new("sh").args(["-c", &script]).output().unwrap().stdout;
+    let manifest = &world.finds("client web", "blocked", "dns", "blocked by policy")["fix"]["manifest"];
+    let policies = fixes::parse(manifest.as_str().unwrap());
+    assert_eq!(fixes::parse(&String::from_utf8(applied).unwrap()), policies);
+    assert_eq!(policies.len(), 3);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::process::{Command, Output};
 use nix::sys::socket::{getsockopt, sockopt};
 use podwire_kernel::netns::Netns;
 use podwire_lab::supervisor::{Plan, Supervised};
-use podwire_lab::{PATIENCE, eventually};
+use podwire_lab::{PATIENCE, Signal, eventually};
 use podwire_model::Family;
 use podwire_model::settings::Settings;
 use podwire_source::manifests::Input;
@@ -153,11 +153,13 @@ impl World {
         podwire_lab::agent_sockets(Some("why")).unwrap().remove(node).1
     }
 
-    pub fn kill_agent(&self, node: usize) {
+    pub fn signal_agent(&self, node: usize, signal: Signal) {
         let connect = || std::os::unix::net::UnixStream::connect(self.socket(node));
         let agent = getsockopt(&connect().unwrap(), sockopt::PeerCredentials).unwrap().pid();
-        nix::sys::signal::kill(nix::unistd::Pid::from_raw(agent), podwire_lab::Signal::SIGKILL).unwrap();
-        eventually("the agent's end", || connect().err());
+        nix::sys::signal::kill(nix::unistd::Pid::from_raw(agent), signal).unwrap();
+        if signal == Signal::SIGKILL {
+            eventually("the agent's end", || connect().err());
+        }
     }
 
     pub fn cluster_ip(&self, service: &str) -> std::net::IpAddr {
