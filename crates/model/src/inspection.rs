@@ -25,6 +25,8 @@ pub struct Inspection {
     pub routes: Seen<Vec<Route>>,
     pub firewall: Seen<Firewall>,
     pub conntrack: Seen<Conntrack>,
+    /// Whether kube-proxy, or a program that has it built in, runs. An agent sees no other process.
+    pub kube_proxy_runs: Option<bool>,
     /// A few, by their path under `/proc/sys/net`.
     pub sysctls: BTreeMap<String, String>,
 }
@@ -290,7 +292,7 @@ pub enum Test {
     Ipv4,
     /// Its destination is one of the node's own addresses.
     ToNode,
-    /// Holds for no first packet of an ordinary connection, as a test for a broadcast does not.
+    /// Holds for no first packet of a plain, untranslated connection, as a test for a broadcast does not.
     Never,
     /// Not understood. The word is the kernel's name for the expression.
     Other(String),

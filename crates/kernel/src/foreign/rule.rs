@@ -31,6 +31,8 @@ struct Decoder {
     /// What was loaded for the next comparison. More than one field is a concatenation.
     loaded: Vec<Result<Field, String>>,
     mask: Option<Vec<u8>>,
+    /// The next load starts afresh. Until then the value may be compared again, as for a range.
+    compared: bool,
     conditions: Vec<Condition>,
     verdicts: Vec<(Option<Condition>, Verdict)>,
     packets: Option<u64>,
@@ -38,6 +40,9 @@ struct Decoder {
 
 impl Decoder {
     fn take(&mut self, name: &str, data: Attributes, sets: &mut Sets) {
+        if !matches!(name, "cmp" | "range" | "lookup") && std::mem::take(&mut self.compared) {
+            (self.loaded, self.mask) = Default::default();
+        }
         match name {
             // Without a register to load into, these write to the packet.
             "payload" | "meta" | "ct" | "fib" if data.number(1).is_none() => self.loaded.clear(),
@@ -64,6 +69,8 @@ impl Decoder {
             _ => {
                 self.loaded.push(Err(name.into()));
                 self.conditions.push(Condition { test: Test::Other(name.into()), negated: false });
+                // A limit or a quota is a whole test, and is compared with nothing.
+                self.compared = matches!(name, "limit" | "quota" | "connlimit" | "dynset" | "objref");
             }
         }
     }
@@ -79,6 +86,7 @@ impl Decoder {
                 (NETWORK, false, 9) | (NETWORK, true, 6) => Field::Protocol,
                 (NETWORK, false, 12) | (NETWORK, true, 8) => Field::Source { ipv6: self.ipv6 },
                 (NETWORK, false, 16) | (NETWORK, true, 24) => Field::Destination { ipv6: self.ipv6 },
+                (TRANSPORT, _, 0) if data.number(4)? > 1 => Field::SourcePort,
                 (TRANSPORT, _, 2) => Field::Port,
                 _ => return None,
             },
@@ -91,6 +99,7 @@ impl Decoder {
                 _ => return None,
             },
             "ct" if key == libc::NFT_CT_STATE as u32 => Field::State,
+            "ct" if key == libc::NFT_CT_STATUS as u32 => Field::Status,
             "fib" if key == ADDRESS_TYPE && data.number(3) == Some(OF_DESTINATION) => Field::DestinationType,
             _ => return None,
         })
@@ -125,7 +134,7 @@ impl Decoder {
             (Some(libc::NFT_REG_VERDICT), None) => self.verdicts.push((None, Verdict::Other)),
             (Some(_), _) => {
                 self.require(None, false);
-                self.loaded.push(Err("lookup".into()));
+                self.loaded = vec![Err("lookup".into())];
             }
         }
     }
@@ -137,8 +146,7 @@ impl Decoder {
             self.ipv6 = condition.negated;
         }
         self.conditions.push(condition);
-        self.loaded.clear();
-        self.mask = None;
+        self.compared = true;
     }
 
     fn condition(&self, spans: Option<&[Span]>, negated: bool) -> Condition {

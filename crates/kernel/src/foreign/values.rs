@@ -14,6 +14,8 @@ pub type Span = (Vec<u8>, Vec<u8>);
 
 /// The bit of a new connection, in nftables' and in iptables' mask of states.
 pub const STATE_NEW: u32 = 1 << 3;
+/// The bits of a connection's status that say that its source or its destination was translated.
+const STATUS_TRANSLATED: u32 = 0b11 << 4;
 
 #[derive(Clone, Copy)]
 pub enum Field {
@@ -21,11 +23,13 @@ pub enum Field {
     Destination { ipv6: bool },
     Protocol,
     Port,
+    SourcePort,
     Family,
     InLink,
     OutLink,
     InIndex,
     State,
+    Status,
     DestinationType,
 }
 
@@ -46,7 +50,13 @@ impl Field {
                 let of_new = STATE_NEW & mask.map_or(Some(u32::MAX), word)?;
                 Some(Condition { test: Test::New, negated: !has(of_new) })
             }
-            (_, Some(_)) => None,
+            (Field::Status, Some(mask)) if word(mask)? & !STATUS_TRANSLATED == 0 => {
+                Some(Condition { test: Test::Never, negated: has(0) })
+            }
+            (Field::Status, _) | (_, Some(_)) => None,
+            // A client's port is a random one.
+            (Field::SourcePort, _) if spans.iter().all(|(first, last)| first == last) => holds(Test::Never),
+            (Field::SourcePort, _) => None,
             (Field::Protocol, _) => holds(Test::Protocol(numbers()?)),
             (Field::Port, _) => holds(Test::Port(numbers()?)),
             (Field::InLink, _) => holds(Test::InLink(links())),

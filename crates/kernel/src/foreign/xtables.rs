@@ -40,8 +40,11 @@ impl Info<'_> {
     fn ports(&self, inversions_at: usize) -> Option<Vec<Condition>> {
         let (test, inverted) =
             (Test::Port(vec![self.short(4)?..=self.short(6)?]), self.0.get(inversions_at)?);
-        let any_source = (self.short(0)?, self.short(2)?, inverted & 1) == (0, u16::MAX, 0);
-        any_source.then(|| vec![Condition { test, negated: inverted & 2 != 0 }])
+        match (self.short(0)?, self.short(2)?, inverted & 1) {
+            (0, u16::MAX, 0) => Some(vec![Condition { test, negated: inverted & 2 != 0 }]),
+            (first, last, 0) if first == last => Some(vec![Condition { test: Test::Never, negated: false }]),
+            _ => None,
+        }
     }
 
     /// `xt_multiport_v1`: whose ports, how many, fifteen ports, and for each whether a range starts there.
@@ -60,10 +63,9 @@ impl Info<'_> {
     /// `xt_conntrack_mtinfo3`, where it tests the state alone.
     fn conntrack(&self) -> Option<Vec<Condition>> {
         const STATE: u16 = 1;
-        const TRANSLATED: u16 = 0b11 << 6;
         let (tested, inverted, states) = (self.short(146)?, self.short(148)?, self.short(150)?);
         let new = u32::from(states) & STATE_NEW != 0;
-        let plain = tested & 0x1fff == STATE && (new || states & TRANSLATED == 0);
+        let plain = tested & 0x1fff == STATE;
         plain.then(|| vec![Condition { test: Test::New, negated: new == (inverted & STATE != 0) }])
     }
 

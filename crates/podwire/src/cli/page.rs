@@ -97,6 +97,20 @@ impl Page {
         }
     }
 
+    /// A paragraph whose lines are their pieces, with nothing between them.
+    pub fn lines(&mut self, lines: &[Vec<Text>]) {
+        if !self.text.is_empty() && !lines.is_empty() {
+            self.text.push('\n');
+        }
+        for line in lines {
+            for piece in line {
+                let style = if self.colour { piece.style } else { PLAIN };
+                let _ = write!(self.text, "{style}{}{style:#}", piece.text);
+            }
+            self.text.push('\n');
+        }
+    }
+
     pub fn text(&self) -> &str {
         &self.text
     }

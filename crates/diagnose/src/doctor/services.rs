@@ -1,0 +1,114 @@
+//! Services: what is refused of them, and whether each leads anywhere.
+
+use std::collections::BTreeSet;
+
+use podwire_model::facts::{Service, ServiceKind, Source};
+use podwire_model::{Kind, ObjectName};
+
+use super::casebook::Casebook;
+use super::{Fault, Finding, Layer, Patient, agents, closed_ports, endpoints, ports, ranges};
+use crate::Fix;
+
+pub fn check(patient: &Patient, book: &mut Casebook) {
+    refused(patient, book);
+    book.counted(Layer::Service, "", patient.services.len(), "Service");
+    let (mut search, mut with_endpoints, mut listening) = (endpoints::Search::new(patient), 0, 0);
+    for service in patient.services.iter().filter(|service| has_backends(patient, service)) {
+        balancer(patient, book, service);
+        if !patient.knows("Pod", &service.name.namespace) {
+            continue;
+        }
+        with_endpoints += 1;
+        let pods = patient.selected_by(service);
+        if endpoints::check(patient, book, &mut search, service, &pods) {
+            listening += usize::from(ports::check(patient, book, service, &pods));
+            if patient.may_enforce() {
+                closed_ports::check(patient, book, service, &pods);
+            }
+        }
+    }
+    book.counted(Layer::Endpoints, "endpoints of", with_endpoints, "Service");
+    book.counted(Layer::Listener, "target ports of", with_endpoints, "Service");
+    book.counted(Layer::Listener, "sockets behind", listening, "Service");
+}
+
+fn has_backends(patient: &Patient, service: &Service) -> bool {
+    let is = |namespace, name| service.name == ObjectName::new(namespace, name);
+    // Agents answer on this one's address themselves, and a simulation has only invented these two.
+    let answered =
+        is("kube-system", "kube-dns") && patient.has_podwire && patient.settings_or_default().dns.enabled;
+    let stand_in = (is("kube-system", "kube-dns") || is("default", "kubernetes"))
+        && (service.invented && patient.origin(Kind::Service, &service.name).is_none()
+            || service.selector.is_empty());
+    service.kind != ServiceKind::ExternalName && !answered && !stand_in
+}
+
+/// Adds the Service and its manifest to a finding.
+pub fn about(patient: &Patient, service: &Service, finding: Finding) -> Finding {
+    finding.at("Service", &service.name).seen_all(patient.written_at(Kind::Service, &service.name))
+}
+
+fn refused(patient: &Patient, book: &mut Casebook) {
+    let problems: BTreeSet<_> =
+        patient.tables.problems.values().flatten().chain(agents::problems(patient)).collect();
+    for problem in problems.into_iter().filter(|problem| !ranges::REASONS.contains(&problem.reason.as_str()))
+    {
+        let object = &problem.object;
+        let layer = match object.kind {
+            Kind::Node | Kind::ServiceCIDR => Layer::Node,
+            Kind::Pod => Layer::Pod,
+            Kind::Service => Layer::Service,
+            Kind::EndpointSlice => Layer::Endpoints,
+            Kind::Namespace | Kind::NetworkPolicy | Kind::ClusterNetworkPolicy => Layer::IngressPolicy,
+        };
+        let verb = if patient.has_podwire { "refuses" } else { "would refuse" };
+        let finding = Finding::error(
+            Fault::ObjectRefused,
+            format_args!("in {object}, {}", problem.cause),
+            Fix::words(&problem.fix),
+        )
+        .only_if(patient.has_podwire)
+        .at(object.kind, &object.name)
+        .seen(format_args!("podwire {verb} that, for the reason {}", problem.reason))
+        .seen_all(patient.written_at(object.kind, &object.name));
+        book.add(Finding { layer, ..finding });
+    }
+}
+
+fn balancer(patient: &Patient, book: &mut Casebook, service: &Service) {
+    if service.kind != ServiceKind::LoadBalancer
+        || !service.balancer.is_empty()
+        || patient.is_recent(service.created)
+    {
+        return;
+    }
+    if service.invented || matches!(patient.source, Source::Lab(_) | Source::Manifests) {
+        let why = if matches!(patient.source, Source::Lab(_)) {
+            "a lab has no balancer"
+        } else {
+            "manifests do not show that"
+        };
+        return book.unchecked(&[Layer::Service], "whether LoadBalancer Services get an address", why);
+    }
+    let (cause, summary) = match &service.balancer_class {
+        Some(class) => (
+            format!("no controller of the class {class} has given the balancer an address"),
+            "run that class's controller",
+        ),
+        None => (
+            "the balancer's address is pending, because no controller has given it one".into(),
+            "run a balancer controller, such as a cloud's or MetalLB",
+        ),
+    };
+    let fix = Fix::patch(
+        format_args!("{summary}, or make do with the NodePort"),
+        "service",
+        &service.name,
+        serde_json::json!({"spec": {"type": "NodePort"}}),
+    );
+    book.add(about(
+        patient,
+        service,
+        Finding::error(Fault::BalancerPending, cause, fix).seen("status.loadBalancer.ingress is empty"),
+    ));
+}

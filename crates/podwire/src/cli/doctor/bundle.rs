@@ -1,0 +1,106 @@
+//! What `doctor` saw, in one JSON file that it can read back.
+
+use std::fs::File;
+use std::io::{BufWriter, Read, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use podwire_diagnose::doctor::{Observed, gist};
+use podwire_model::Printable;
+use podwire_model::facts::Facts;
+use serde::{Deserialize, Serialize};
+
+use crate::cli::survey;
+
+const FORMAT: u32 = 1;
+/// The first key, by which a bundle is told from manifests.
+const MARK: &str = "\"podwireBundle\"";
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Bundle<O> {
+    podwire_bundle: u32,
+    written_by: String,
+    /// Absent for a bare node.
+    facts: Option<Facts>,
+    observed: O,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Version {
+    podwire_bundle: u32,
+}
+
+/// Replaces only an earlier bundle, and only once the new one is whole.
+pub fn write(path: &Path, facts: Option<&Facts>, observed: &Observed) -> Result<()> {
+    let name = Printable(&path.to_string_lossy()).to_string();
+    let is_free =
+        path.metadata().map_or(true, |file| file.is_file() && (file.len() == 0 || starts_as_bundle(path)));
+    ensure!(is_free, "{name} exists and is not a bundle; give --bundle another name");
+    let written_by = env!("CARGO_PKG_VERSION").into();
+    let bundle = Bundle { podwire_bundle: FORMAT, written_by, facts: facts.cloned().map(scrubbed), observed };
+    let draft = path.with_added_extension(format!("{}.draft", std::process::id()));
+    let save = || -> std::io::Result<()> {
+        let mut file = BufWriter::new(File::create_new(&draft)?);
+        serde_json::to_writer(&mut file, &bundle)?;
+        file.write_all(b"\n")?;
+        file.into_inner()?.sync_all()?;
+        std::fs::rename(&draft, path)
+    };
+    save()
+        .inspect_err(|_| _ = std::fs::remove_file(&draft))
+        .with_context(|| format!("cannot write the bundle {name}"))
+}
+
+/// Facts hold no Secret, but a Corefile may hold keys, and some plugins echo their configuration in errors.
+fn scrubbed(mut facts: Facts) -> Facts {
+    let forwards = |text: String| {
+        text.lines().map(str::trim).filter(|line| line.starts_with("forward ")).collect::<Vec<_>>().join("\n")
+    };
+    facts.corefile = facts.corefile.map(forwards);
+    for failure in facts.pods.iter_mut().filter_map(|pod| pod.sandbox_failure.as_mut()) {
+        failure.message = gist(&failure.message);
+    }
+    facts
+}
+
+fn starts_as_bundle(path: &Path) -> bool {
+    let mut start = Vec::new();
+    let read =
+        path.is_file() && File::open(path).and_then(|file| file.take(64).read_to_end(&mut start)).is_ok();
+    let start = String::from_utf8_lossy(&start);
+    read && start.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with(MARK))
+}
+
+/// Also after a tool has sorted its keys.
+fn is_bundle(text: &str) -> bool {
+    text.contains(MARK) && serde_json::from_str::<Version>(text).is_ok()
+}
+
+/// Nothing unless `-f` names a bundle.
+pub fn read(args: &survey::Args) -> Result<Option<(Option<Facts>, Observed)>> {
+    let inputs = args.inputs()?;
+    let Some(input) = inputs.iter().find(|input| input.named && is_bundle(&input.text)) else {
+        return Ok(None);
+    };
+    let name = Printable(&input.name).to_string();
+    ensure!(inputs.len() == 1, "{name} is a bundle, which cannot be mixed with other files; give it alone");
+    parse(&name, input.text.as_bytes()).map(Some)
+}
+
+fn parse(name: &str, bytes: &[u8]) -> Result<(Option<Facts>, Observed)> {
+    let damaged = |error: serde_json::Error| {
+        anyhow::anyhow!(
+            "the bundle {name} is damaged: {}; make it anew with --bundle",
+            Printable(&error.to_string())
+        )
+    };
+    let Version { podwire_bundle: format } = serde_json::from_slice(bytes).map_err(damaged)?;
+    ensure!(
+        format == FORMAT,
+        "the bundle {name} has format {format}, and this podwire reads {FORMAT}; use the podwire that wrote it"
+    );
+    let Bundle { facts, observed, .. } = serde_json::from_slice(bytes).map_err(damaged)?;
+    Ok((facts, observed))
+}
