@@ -92,6 +92,16 @@ fn an_event_about_an_earlier_pod_of_that_name_does_not_count() {
 }
 
 #[test]
+fn details_that_cannot_be_read_are_told() {
+    let facts = facts(&[&DUMP.replace("hostPort: 80", "hostPort: eighty")]);
+    assert!(
+        facts.warnings[0]
+            .starts_with("Pod default/web-5c9-a is read only in part; correct spec.containers[0]")
+    );
+    assert_eq!(facts.pods[1].addresses.len(), 1);
+}
+
+#[test]
 fn a_manifest_beside_a_dump_gets_a_free_address_on_a_real_node() {
     for facts in [facts(&[DUMP, NEW]), facts(&[NEW, DUMP])] {
         assert!(facts.pods[0].invented && facts.pods[0].node == "big");

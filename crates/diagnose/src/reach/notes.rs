@@ -1,7 +1,7 @@
 //! What a reader must know to trust the answer.
 
 use ipnet::IpNet;
-use podwire_model::facts::{Facts, Source};
+use podwire_model::facts::Facts;
 use podwire_model::labels::NAMESPACE_NAME;
 use podwire_model::policy::{AUDIT_LABEL, Direction, Peer, Policy};
 use podwire_model::{Kind, Printable};
@@ -19,7 +19,7 @@ pub fn caveats(facts: &Facts, options: Options) -> Vec<String> {
     }
     for gap in &facts.gaps {
         let consequence = match gap.kind.as_str() {
-            "Pod" | "NetworkPolicy" if matches!(facts.source, Source::Cluster(_)) => {
+            "Pod" | "NetworkPolicy" if !gap.known_in.is_empty() => {
                 format!("only {} is shown", Printable(&gap.known_in.join(", ")))
             }
             "ClusterNetworkPolicy" => "a ClusterNetworkPolicy may overrule all of this".into(),

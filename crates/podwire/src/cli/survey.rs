@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use podwire_lab::supervisor::Supervised;
 use podwire_model::facts::{Facts, Source};
 use podwire_model::{Name, Printable};
@@ -12,6 +12,7 @@ use podwire_source::api::{Api, Options};
 use podwire_source::manifests::{self, Input};
 
 use super::agents::Agents;
+use super::doctor::bundle;
 
 #[derive(clap::Args)]
 #[group(id = "survey")]
@@ -60,7 +61,12 @@ impl Args {
     /// `namespaces` are read, besides the user's own, if the user may not read the whole cluster.
     pub async fn survey(&self, namespaces: &[Name]) -> Result<Survey> {
         if !self.files.is_empty() {
-            return Ok(self.offline(self.read(self.inputs()?)?));
+            return Ok(self.offline(match bundle::read(self)? {
+                Some((Some(facts), _)) if facts.source == Source::Manifests => facts,
+                Some((Some(facts), _)) => Facts { source: Source::Dump, ..facts },
+                Some((None, _)) => bail!("this bundle is of one node, and has none of the cluster's objects"),
+                None => self.read(self.inputs()?)?,
+            }));
         }
         let names_a_cluster = self.kubeconfig.is_some() || self.context.is_some();
         if self.lab.is_some() || (!names_a_cluster && !podwire_lab::running().is_empty()) {

@@ -18,7 +18,11 @@ const WORKLOADS: [&str; 7] =
 /// Whether it tells of machines or pods that really ran.
 pub fn shows_a_cluster(manifest: &Manifest) -> bool {
     match manifest.kind.as_str() {
-        "Pod" => was_served(manifest) || manifest.root().has("status.phase"),
+        "Pod" => {
+            let has_run =
+                ["status.phase", "status.podIP", "status.podIPs"].map(|path| manifest.root().has(path));
+            was_served(manifest) || has_run.contains(&true)
+        }
         "Node" => was_served(manifest),
         _ => false,
     }

@@ -10,11 +10,13 @@ mod pod;
 mod service;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fmt::Display;
 
 use podwire_model::cluster::{Namespace, Object};
 use podwire_model::facts::{Facts, Owner, Phase, Remark};
 use podwire_model::labels::NAMESPACE_NAME;
-use podwire_model::{Kind, Name, ObjectName};
+use podwire_model::{Kind, Name, ObjectName, Printable};
+use prost::Message;
 use serde::de::DeserializeOwned;
 
 pub use self::files::{from_files, from_inputs, from_inputs_in};
@@ -34,29 +36,46 @@ pub(crate) struct Collector {
 impl Collector {
     pub fn add(&mut self, kind: Kind, encoded: Encoded<'_>) {
         let Reading { reference, meta, object, problems } = wire::read(kind, encoded);
-        let facts = &mut self.facts;
         match object {
-            Some(Object::Node(core)) => facts.nodes.push(details::<node::Node>(encoded).extend(core)),
-            Some(Object::Namespace(namespace)) => facts.namespaces.push(namespace),
-            Some(Object::ServiceCidr(cidr)) => facts.service_cidrs.push(cidr),
-            Some(Object::Policy(policy)) => facts.policies.push(*policy),
+            Some(Object::Namespace(namespace)) => self.facts.namespaces.push(namespace),
+            Some(Object::ServiceCidr(cidr)) => self.facts.service_cidrs.push(cidr),
+            Some(Object::Policy(policy)) => self.facts.policies.push(*policy),
+            Some(Object::Node(core)) => {
+                let node: node::Node = self.details(&reference, encoded);
+                self.facts.nodes.push(node.extend(core));
+            }
             Some(Object::Service(core)) => {
-                facts.services.push(details::<service::Service>(encoded).extend(*core));
+                let service: service::Service = self.details(&reference, encoded);
+                self.facts.services.push(service.extend(*core));
             }
             Some(Object::EndpointSlice(core)) => {
-                facts.slices.push(details::<service::Slice>(encoded).extend(core, &meta));
+                let slice: service::Slice = self.details(&reference, encoded);
+                self.facts.slices.push(slice.extend(core, &meta));
             }
             Some(Object::Pod(core)) => {
-                let pod = details::<pod::Pod>(encoded);
-                facts.address_flags.extend(pod.address_flags(&core.name, &meta));
-                facts.pods.push(pod.extend(*core, &meta));
+                let pod: pod::Pod = self.details(&reference, encoded);
+                self.facts.address_flags.extend(pod.address_flags(&core.name, &meta));
+                self.facts.pods.push(pod.extend(*core, &meta));
             }
             None if kind == Kind::Pod && problems.is_empty() => {
-                facts.pods.push(details::<pod::Pod>(encoded).without_network(reference.name, &meta));
+                let finished: pod::Pod = self.details(&reference, encoded);
+                self.facts.pods.push(finished.without_network(reference.name, &meta));
             }
             None => {}
         }
-        facts.problems.extend(problems);
+        self.facts.problems.extend(problems);
+    }
+
+    /// An object whose details cannot be read still counts for what an agent makes of it.
+    fn details<T: Message + DeserializeOwned + Default>(
+        &mut self,
+        object: impl Display,
+        encoded: Encoded<'_>,
+    ) -> T {
+        wire::decode(encoded).unwrap_or_else(|cause| {
+            self.facts.warnings.push(format!("{object} is read only in part; correct {}", Printable(&cause)));
+            T::default()
+        })
     }
 
     pub fn finish(mut self) -> Facts {
@@ -102,16 +121,6 @@ fn settle<T, K: Ord>(objects: &mut Vec<T>, key: impl Fn(&T) -> K) {
     objects.reverse();
     objects.sort_by_cached_key(&key);
     objects.dedup_by_key(|object| key(object));
-}
-
-/// An object whose details cannot be read still counts for what an agent makes of it.
-fn details<T: prost::Message + DeserializeOwned + Default>(encoded: Encoded<'_>) -> T {
-    match encoded {
-        Encoded::Protobuf(bytes) => T::decode(bytes).ok(),
-        Encoded::Json(value) => T::deserialize(value).ok(),
-        Encoded::CutShort(_) => None,
-    }
-    .unwrap_or_default()
 }
 
 type Texts = BTreeMap<String, String>;

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::pod::{Ownership, Pod};
 use super::service::Reference;
-use super::{Collector, Texts, details};
+use super::{Collector, Texts};
 use crate::settings;
 use crate::wire::{Encoded, Field, Meta, Time};
 
@@ -23,11 +23,9 @@ struct Described {
     metadata: Meta,
 }
 
-impl Described {
-    fn name(&self) -> ObjectName {
-        let Meta { namespace, name, .. } = &self.metadata;
-        ObjectName::new(if namespace.is_empty() { "default" } else { namespace }, name)
-    }
+fn name_of(encoded: Encoded<'_>) -> ObjectName {
+    let Meta { namespace, name, .. } = Meta::salvage(encoded);
+    ObjectName::new(if namespace.is_empty() { "default" } else { &namespace }, name)
 }
 
 /// The numbers are a DaemonSet's, the only kind that is read as protobuf.
@@ -86,12 +84,15 @@ impl Collector {
                 (template.map_or(Encoded::CutShort(&[]), |template| template.encoded()), None)
             }
         };
-        let (name, Workload { metadata, status }) = (details::<Described>(encoded).name(), details(encoded));
+        let name = name_of(encoded);
+        let object = format!("{kind} {name}");
+        let Workload { metadata, status } = self.details(&object, encoded);
         let owner = Owner::new(kind, name.name.clone());
         if let Some(controller) = metadata.controller() {
             self.controlled(&name.namespace, owner.clone(), controller);
         }
-        let pod = details::<Pod>(template).without_network(name, &details::<Described>(template).metadata);
+        let Described { metadata } = self.details(&object, template);
+        let pod = self.details::<Pod>(&object, template).without_network(name, &metadata);
         self.facts.workloads.push(facts::Workload {
             template: facts::Pod { invented: true, workload: owner.clone(), owner, ..pod },
             replicas: replicas.filter(|_| kind != "DaemonSet"),
@@ -107,7 +108,7 @@ impl Collector {
     }
 
     pub fn add_event(&mut self, encoded: Encoded<'_>) {
-        let Event { involved_object, reason, message, last_timestamp } = details(encoded);
+        let Event { involved_object, reason, message, last_timestamp } = self.details("an Event", encoded);
         let Some(pod) = involved_object.pod("default").filter(|_| SANDBOX_REASONS.contains(&&*reason)) else {
             return;
         };
@@ -119,10 +120,13 @@ impl Collector {
     }
 
     pub fn add_config_map(&mut self, encoded: Encoded<'_>) {
-        let (name, ConfigMap { mut data }) = (details::<Described>(encoded).name(), details(encoded));
+        let name = name_of(encoded);
+        let mut data = || self.details::<ConfigMap>(format_args!("ConfigMap {name}"), encoded).data;
         if (name.namespace.as_str(), name.name.as_str()) == COREDNS_CONFIG_MAP {
-            self.facts.corefile = data.remove("Corefile");
-        } else if let Some(text) = data.get("settings.json").filter(|_| name.name == AGENT_CONFIG_MAP) {
+            self.facts.corefile = data().remove("Corefile");
+        } else if name.name == AGENT_CONFIG_MAP
+            && let Some(text) = data().get("settings.json")
+        {
             match settings::parse(text) {
                 Ok(settings) => self.facts.settings = Some(settings),
                 Err(cause) => self.facts.warnings.push(format!(

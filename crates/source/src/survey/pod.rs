@@ -155,6 +155,7 @@ impl Pod {
         let phase = match status.phase.as_str() {
             "Pending" => Phase::Pending,
             "Running" => Phase::Running,
+            "" if !core.addresses.is_empty() => Phase::Running,
             "Succeeded" => Phase::Succeeded,
             "Failed" => Phase::Failed,
             _ => Phase::Unknown,

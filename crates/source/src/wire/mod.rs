@@ -92,11 +92,16 @@ fn read_as<T: Wire + prost::Message + DeserializeOwned + Default>(
     kind: Kind,
     encoded: Encoded<'_>,
 ) -> Reading {
-    let decoded = match encoded {
+    validate::<T>(kind, encoded, decode(encoded))
+}
+
+pub(crate) fn decode<T: prost::Message + DeserializeOwned + Default>(
+    encoded: Encoded<'_>,
+) -> Result<T, String> {
+    match encoded {
         Encoded::Protobuf(bytes) => T::decode(bytes).map_err(|error| error.to_string()),
         Encoded::Json(_) | Encoded::CutShort(_) => decode_json(encoded),
-    };
-    validate(kind, encoded, decoded)
+    }
 }
 
 fn validate<T: Wire>(kind: Kind, encoded: Encoded<'_>, mut decoded: Result<T, String>) -> Reading {

@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail, ensure};
 use podwire_diagnose::near;
 use podwire_diagnose::reach::{self, Grouping, Options, Reach, Workload};
-use podwire_model::facts::{Facts, Source};
+use podwire_model::facts::{Facts, Gap, Source};
 use podwire_model::{Kind, Name, Printable};
 use podwire_source::{manifests, simulate};
 
@@ -110,14 +110,14 @@ fn answer(args: &Args) -> Result<ExitCode> {
 
 /// A pod whose policies cannot be read would look wide open.
 fn visible(mut facts: Facts) -> Result<Facts> {
-    if matches!(facts.source, Source::Cluster(_)) {
-        for gap in
-            [Kind::Pod, Kind::NetworkPolicy].map(|kind| facts.gap(kind, "").cloned()).into_iter().flatten()
-        {
-            ensure!(!gap.known_in.is_empty(), "{}, or name a namespace that you may read with -n", gap.cause);
-            facts.pods.retain(|pod| gap.known_in.contains(&pod.name.namespace));
-            facts.workloads.retain(|workload| gap.known_in.contains(&workload.template.name.namespace));
-        }
+    let gaps = [Kind::Pod, Kind::NetworkPolicy].map(|kind| facts.gap(kind, "").cloned());
+    // A dump without pods still has its workloads' templates.
+    let is_harmless =
+        |gap: &Gap| facts.source == Source::Dump && gap.kind == "Pod" && gap.known_in.is_empty();
+    for gap in Vec::from_iter(gaps.into_iter().flatten().filter(|gap| !is_harmless(gap))) {
+        ensure!(!gap.known_in.is_empty(), "{}, or name a namespace that you may read with -n", gap.cause);
+        facts.pods.retain(|pod| gap.known_in.contains(&pod.name.namespace));
+        facts.workloads.retain(|workload| gap.known_in.contains(&workload.template.name.namespace));
     }
     Ok(facts)
 }
