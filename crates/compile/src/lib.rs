@@ -217,6 +217,9 @@ impl Compiler {
         delta.frontends = self.ledger.settle_frontends(&mut self.tables, &mut self.problems);
         let around = (&self.cluster.nodes, &self.tables.network, network_changed || delta.network);
         delta.policy = self.policies.compile(&self.settings.policy, around, &mut self.tables.policy);
+        if let Some(problems) = self.policies.problems.take() {
+            self.problems.set(&mut self.tables.problems, Origin::Gates, problems);
+        }
         delta.names = std::mem::take(&mut self.name_changes);
         delta.problems = self.problems.take_fresh();
         delta

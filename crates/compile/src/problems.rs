@@ -10,6 +10,7 @@ use podwire_model::{Kind, ObjectName, ObjectRef, Problem};
 pub(crate) enum Origin {
     Source(ObjectRef),
     Nodes,
+    Gates,
     Service(ObjectName),
     Contest(FrontendKey),
 }

@@ -24,11 +24,15 @@ impl Lowered {
         for rule in policy.rules(direction).unwrap_or_default() {
             let (index, name) = (rule.index, rule.name.clone());
             let reference = Arc::new(RuleRef { policy: policy.reference(), direction, index, name });
-            for (peers, selection) in lowered.peers(rule) {
-                for ports in lowered.ports(rule, direction, selection) {
-                    let (rule, effect) = (reference.clone(), rule.effect);
-                    lowered.clauses.push(Clause { rule, effect, peers: peers.clone(), ports });
-                }
+            let ports = lowered.ports(rule, direction);
+            for peers in lowered.peers(rule) {
+                let clause = |ports: &Ports| Clause {
+                    rule: reference.clone(),
+                    effect: rule.effect,
+                    peers: peers.clone(),
+                    ports: ports.clone(),
+                };
+                lowered.clauses.extend(ports.iter().map(clause));
             }
             lowered.deny_unlisted(rule, reference);
         }
@@ -44,10 +48,11 @@ impl Lowered {
         if rule.effect == Effect::Accept || !(by_labels || by_name) {
             return;
         }
-        let everyone = GroupDefinition { selection: PodSelection::default(), port: None, local: false };
+        let everyone =
+            GroupDefinition { selection: PodSelection::default(), ports: Vec::new(), local: false };
         let peers =
             Peers::Unlisted { ranges: self.block(BlockDefinition::PodRanges), pods: self.group(everyone) };
-        for ports in if by_name { vec![Ports::Any] } else { self.ports(rule, direction, None) } {
+        for ports in if by_name { vec![Ports::Any] } else { self.ports(rule, direction) } {
             self.clauses.push(Clause {
                 rule: reference.clone(),
                 effect: Effect::Deny,
@@ -57,38 +62,44 @@ impl Lowered {
         }
     }
 
-    fn peers<'a>(&mut self, rule: &'a Rule) -> Vec<(Peers, Option<&'a PodSelection>)> {
+    fn peers(&mut self, rule: &Rule) -> Vec<Peers> {
         let (mut peers, mut addresses) = (Vec::new(), Vec::new());
         for peer in &rule.peers {
             match peer {
                 Peer::Pods(selection) => {
-                    let group = GroupDefinition { selection: selection.clone(), port: None, local: false };
-                    peers.push((Peers::Group(self.group(group)), Some(selection)));
+                    let group =
+                        GroupDefinition { selection: selection.clone(), ports: Vec::new(), local: false };
+                    peers.push(Peers::Group(self.group(group)));
                 }
-                Peer::Domain(pattern) => peers.push((Peers::Domain(pattern.clone()), None)),
+                Peer::Domain(pattern) => peers.push(Peers::Domain(pattern.clone())),
                 Peer::Block { .. } | Peer::Nodes(_) => addresses.push(peer.clone()),
             }
         }
         if !addresses.is_empty() {
             addresses.sort_unstable();
-            peers.push((Peers::Block(self.block(BlockDefinition::Peers(addresses))), None));
+            peers.push(Peers::Block(self.block(BlockDefinition::Peers(addresses))));
         }
-        if peers.is_empty() { vec![(Peers::Anyone, None)] } else { peers }
+        if peers.is_empty() { vec![Peers::Anyone] } else { peers }
     }
 
-    /// A name is looked up on the server: at ingress a pod of this node, at egress one of `peers`.
-    fn ports(&mut self, rule: &Rule, direction: Direction, peers: Option<&PodSelection>) -> Vec<Ports> {
-        let (mut ports, mut numbers) = (Vec::new(), Vec::new());
-        let local = direction == Direction::Ingress;
+    /// At most two: all of the rule's names, and all of its numbers.
+    fn ports(&mut self, rule: &Rule, direction: Direction) -> Vec<Ports> {
+        let (mut ports, mut names, mut numbers) = (Vec::new(), Vec::new(), Vec::new());
         for port in &rule.ports {
             match port {
                 Port::Range(range) => numbers.push(*range),
-                Port::Named(name) => {
-                    let selection = peers.filter(|_| !local).cloned().unwrap_or_default();
-                    let group = GroupDefinition { selection, port: Some(name.clone()), local };
-                    ports.push(Ports::Named(self.group(group)));
-                }
+                Port::Named(name) => names.push(name.clone()),
             }
+        }
+        if !names.is_empty() {
+            names.sort_unstable();
+            // A name is looked up on the server: at ingress a pod of this node, at egress a peer.
+            let local = direction == Direction::Ingress;
+            let selection = match &rule.peers[..] {
+                [Peer::Pods(only)] if !local => only.clone(),
+                _ => PodSelection::default(),
+            };
+            ports.push(Ports::Named(self.group(GroupDefinition { selection, ports: names, local })));
         }
         let numbers = PortSet::from_iter(numbers);
         if !numbers.is_empty() {

@@ -14,7 +14,8 @@ use crate::dns_address;
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) struct GroupDefinition {
     pub selection: PodSelection,
-    pub port: Option<PortName>,
+    /// With any, its members are those pods' ports of these names.
+    pub ports: Vec<PortName>,
     /// Only the server of an ingress rule is looked up in it, so this node's own pods are enough.
     pub local: bool,
 }
@@ -50,9 +51,9 @@ impl GroupDefinition {
         let service = dns_address::service();
         let labels = Labels::from_iter([("k8s-app", service.name)]);
         let selected = self.selects(&census.namespace_labels(&service.namespace), &labels);
-        let ports = dns_address::PORT_NAMES.into_iter().filter(|&(protocol, name)| {
-            selected && self.port.as_ref().is_none_or(|port| fits(port, name, protocol))
-        });
+        let ports = dns_address::PORT_NAMES
+            .into_iter()
+            .filter(|&(protocol, name)| selected && (self.ports.is_empty() || self.has_port(name, protocol)));
         ports.map(|(protocol, _)| protocol).collect()
     }
 
@@ -66,12 +67,17 @@ impl GroupDefinition {
 
     fn members_for(&self, address: IpAddr, pod: &Resident) -> impl Iterator<Item = Member> {
         let named = (pod.ports.iter())
-            .filter(|port| self.port.as_ref().is_some_and(|wanted| fits(wanted, &port.name, port.protocol)))
+            .filter(|port| self.has_port(&port.name, port.protocol))
             .map(|port| Some((port.protocol, port.port)));
-        self.port.is_none().then_some(None).into_iter().chain(named).map(move |port| Member { address, port })
+        self.ports
+            .is_empty()
+            .then_some(None)
+            .into_iter()
+            .chain(named)
+            .map(move |port| Member { address, port })
     }
-}
 
-fn fits(wanted: &PortName, name: &str, protocol: Protocol) -> bool {
-    wanted.name == name && wanted.protocol.is_none_or(|wanted| wanted == protocol)
+    fn has_port(&self, name: &str, protocol: Protocol) -> bool {
+        self.ports.iter().any(|port| port.name == name && port.protocol.is_none_or(|it| it == protocol))
+    }
 }

@@ -7,18 +7,27 @@ use foldhash::HashMap;
 use podwire_model::gates::{Clause, Gate, Id, Peers, Ports, Stage};
 use podwire_model::labels::Labels;
 use podwire_model::policy::{AUDIT_LABEL, Direction, Effect, Policy, Tier};
-use podwire_model::{Name, ObjectName};
+use podwire_model::{Name, ObjectName, Problem};
 
 use super::blocks::BlockDefinition;
 use super::clauses::Lowered;
 use super::digest::digest;
 use super::groups::GroupDefinition;
 
+/// For one pod and direction. Whoever may write a NetworkPolicy must not be able to stall a node's agent.
+const MAX_CLAUSES: usize = 1_000;
+
 #[derive(Debug)]
 struct Entry {
     policy: Box<Policy>,
     /// By direction. Most policies never select a pod of this node.
     lowered: [OnceLock<Box<Lowered>>; 2],
+}
+
+impl Entry {
+    fn lowered(&self, direction: Direction) -> &Lowered {
+        self.lowered[direction as usize].get_or_init(|| Lowered::new(&self.policy, direction).into())
+    }
 }
 
 /// By namespace and name. The namespace of a ClusterNetworkPolicy is empty.
@@ -82,6 +91,7 @@ pub(super) struct Gatekeeper<'a> {
     pub blind: bool,
     /// For diagnosis, to which no pod is too new to be known.
     pub omniscient: bool,
+    pub problems: Vec<Problem>,
     pub built: HashMap<(Direction, bool, Vec<&'a ObjectName>), Arc<Stage>>,
 }
 
@@ -113,15 +123,16 @@ impl<'a> Gatekeeper<'a> {
             return stage.clone();
         }
         let mut stage = Stage { tier, audit, ..Stage::default() };
-        for Entry { policy, lowered } in entries {
-            let lowered = lowered[direction as usize].get_or_init(|| Lowered::new(policy, direction).into());
+        stage.policies.extend(entries.iter().map(|entry| entry.policy.reference()));
+        let entries =
+            if tier == Tier::Namespace { self.within_limit(entries, direction) } else { entries.to_vec() };
+        for lowered in entries.iter().map(|entry| entry.lowered(direction)) {
             for (id, group) in &lowered.groups {
                 self.definitions.groups.entry(*id).or_insert_with(|| group.clone());
             }
             for (id, block) in &lowered.blocks {
                 self.definitions.blocks.entry(*id).or_insert_with(|| block.clone());
             }
-            stage.policies.push(policy.reference());
             stage.clauses.extend(lowered.clauses.iter().cloned());
         }
         if self.omniscient {
@@ -131,6 +142,28 @@ impl<'a> Gatekeeper<'a> {
         }
         stage.id = digest(&stage);
         self.built.entry(key).or_insert(Arc::new(stage)).clone()
+    }
+
+    /// Leaves out the largest, as far as needed. They still isolate, so that only narrows what is allowed.
+    fn within_limit(&mut self, entries: &[&'a Entry], direction: Direction) -> Vec<&'a Entry> {
+        let size = |entry: &Entry| entry.lowered(direction).clauses.len();
+        let (mut kept, mut total) =
+            (entries.to_vec(), entries.iter().map(|entry| size(entry)).sum::<usize>());
+        kept.sort_by_key(|entry| size(entry));
+        while let Some(largest) = kept.pop_if(|_| total > MAX_CLAUSES) {
+            total -= size(largest);
+            self.problems.push(Problem {
+                object: largest.policy.reference(),
+                reason: "TooManyRules".into(),
+                cause: format!(
+                    "with its {} {direction} selectors, a pod would have more than {MAX_CLAUSES}, so it allows that pod nothing",
+                    size(largest)
+                ),
+                fix: "give the peers a common label, and select that".into(),
+            });
+        }
+        kept.sort_by_key(|entry| &entry.policy.name);
+        kept
     }
 }
 

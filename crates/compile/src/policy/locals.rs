@@ -58,7 +58,10 @@ impl Locals {
                 Some(name) => self.objects.get(name).filter(same_uid),
                 // A long name does not fit the link's alias, from which lost records are rebuilt.
                 None => (self.objects.values().filter(same_uid))
-                    .filter(|pod| pod.addresses.iter().any(|address| attachment.addresses.contains(address)))
+                    .filter(|pod| {
+                        attachment.pod_uid.as_ref().is_some_and(|uid| pod.uid == uid)
+                            || pod.addresses.iter().any(|address| attachment.addresses.contains(address))
+                    })
                     .max_by_key(|pod| (pod.created, &pod.name)),
             };
             if let Some(pod) = object {

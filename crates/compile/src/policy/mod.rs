@@ -24,7 +24,7 @@ use podwire_model::labels::Labels;
 use podwire_model::policy::{PodSelection, Policy};
 use podwire_model::settings::PolicySettings;
 use podwire_model::tables::{Edit, Network};
-use podwire_model::{Name, ObjectName, ObjectRef};
+use podwire_model::{Name, ObjectName, ObjectRef, Problem};
 
 use self::census::{Census, Resident};
 use self::library::{Gatekeeper, Library};
@@ -59,6 +59,8 @@ pub(crate) struct Policies {
     pub every_pod: bool,
     /// Some local pod's policy names pods that may be on other nodes.
     pub needs_pod_list: bool,
+    /// What the last compilation refused, until it is taken.
+    pub problems: Option<Vec<Problem>>,
     pod_list: PodList,
     census: Census,
     library: Library,
@@ -179,6 +181,7 @@ impl Policies {
             audit: settings.audit,
             blind: self.pod_list == PodList::Overdue,
             omniscient: self.every_pod,
+            problems: Vec::new(),
             built: HashMap::default(),
         };
         if self.every_pod {
@@ -187,6 +190,7 @@ impl Policies {
             let subjects =
                 pods.filter_map(|(address, pod)| Some((address, subject(&mut keeper, census, pod)?)));
             let subjects = subjects.collect();
+            self.problems = Some(keeper.problems);
             self.sets.definitions.groups.values_mut().for_each(|group| group.local = false);
             return subjects;
         }
@@ -229,6 +233,7 @@ impl Policies {
             subjects
                 .extend(wanted.iter().flat_map(|subject| addresses.iter().map(|&it| (it, subject.clone()))));
         }
+        self.problems = Some(keeper.problems);
         subjects
     }
 }

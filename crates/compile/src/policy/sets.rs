@@ -56,7 +56,7 @@ impl Sets {
             touched.into_iter().filter(|_| !tables.groups.is_empty()).map(|it| (it, holder(it))).collect();
         for (&id, definition) in &self.definitions.groups {
             let Some(group) = tables.groups.get_mut(&id) else {
-                let (of_ports, members) = (definition.port.is_some(), definition.members(census));
+                let (of_ports, members) = (!definition.ports.is_empty(), definition.members(census));
                 let joined = members.iter().copied().collect();
                 delta.groups.push(GroupEdit { id, of_ports, exists: true, joined, ..GroupEdit::default() });
                 tables.groups.insert(id, Group { of_ports, members, dns: Vec::new() });

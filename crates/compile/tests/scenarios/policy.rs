@@ -159,3 +159,36 @@ fn only_what_can_forbid_a_connection_has_all_judged_again() {
     assert!(agent.put([pod("foe", "10.244.1.6", |_| {})]).narrows);
     assert!(agent.put([pod("friend", "", |_| {})]).narrows);
 }
+
+#[test]
+fn a_policy_with_too_many_selectors_allows_nothing_and_spoils_no_other() {
+    let mut agent = Agent::with_web(PodList::Complete);
+    let huge = |selectors: usize| {
+        let rule =
+            Rule { peers: (0..selectors).map(|it| app(&format!("p{it}"))).collect(), ..Rule::default() };
+        let name = ObjectName::new("default", "huge");
+        Object::Policy(Policy { name, ingress: Some(vec![rule]), ..Policy::default() }.into())
+    };
+    agent.put([
+        from_friends(),
+        huge(999),
+        pod("friend", "10.244.1.5", |_| {}),
+        pod("p0", "10.244.1.6", |_| {}),
+    ]);
+    assert!(agent.admits("10.244.1.6") && problems(agent.0.tables()).is_empty());
+    agent.put([huge(1000)]);
+    assert!(agent.admits("10.244.1.5") && !agent.admits("10.244.1.6"));
+    assert_eq!(agent.0.tables().policy.groups.len(), 1);
+    assert!(problems(agent.0.tables())[0].starts_with("huge TooManyRules: with its 1000 ingress selectors"));
+}
+
+#[test]
+fn selectors_and_port_names_add_up_and_do_not_multiply() {
+    let mut agent = Agent::with_web(PodList::Complete);
+    let names = || (0..50).map(|it| format!("p{it}"));
+    let ports = names().map(|name| Port::Named(PortName { name: name.into(), protocol: None })).collect();
+    let rule = Rule { peers: names().map(|name| app(&name)).collect(), ports, ..Rule::default() };
+    let name = ObjectName::new("default", "out");
+    agent.put([Object::Policy(Policy { name, egress: Some(vec![rule]), ..Policy::default() }.into())]);
+    assert_eq!(agent.0.tables().policy.groups.len(), 51);
+}

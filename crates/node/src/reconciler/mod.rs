@@ -311,9 +311,8 @@ impl Reconciler {
         let speaks = by_fitness.iter().take(3).any(|(_, name)| *name == node);
         for problem in delta.problems {
             tracing::warn!("{problem}");
-            if let Some(feedback) =
-                self.around.feedback.as_ref().filter(|_| speaks || problem.object.name.name == *node)
-            {
+            let seen_only_here = problem.object.name.name == *node || problem.reason == "TooManyRules";
+            if let Some(feedback) = self.around.feedback.as_ref().filter(|_| speaks || seen_only_here) {
                 feedback.report(problem);
             }
         }

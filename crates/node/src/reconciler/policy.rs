@@ -22,7 +22,7 @@ impl Reconciler {
         self.epochs.due |= delta.narrows;
         let needed = self.compiler.needs_pod_list();
         self.pod_watch.set_needed(needed || self.names_need_pods());
-        let overdue = (needed && self.pod_watch.list() == PodList::Overdue).then(|| {
+        let overdue = (needed && self.settled && self.pod_watch.list() == PodList::Overdue).then(|| {
             format!(
                 "the cluster's pods could not be listed within {PATIENCE:?}, so policy admits no other \
                  node's pod by its labels; check the API server, and the agent's right to list pods"

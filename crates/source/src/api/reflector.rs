@@ -97,7 +97,6 @@ impl<'a> Reflector<'a> {
         } else if self.unserved < UNSERVED_UNTIL_FAULT {
             self.unserved += 1;
         } else {
-            self.mark_listed().await;
             return Err(Error::NotServed(resource));
         }
         self.back_off().await;

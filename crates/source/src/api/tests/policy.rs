@@ -114,6 +114,17 @@ async fn pol_20_policies_outlast_an_unreadable_event_and_a_server_that_does_not_
     updates.expect(&["healthy"]).await;
 }
 
+#[tokio::test]
+async fn the_view_is_not_complete_while_defined_policies_cannot_be_listed() {
+    let (mut server, mut updates) = Quiet::start(Scope { policies: true, ..Scope::default() }).await;
+    for _ in 0..6 {
+        server.lacks_policies(&[node("definition", 9)]).await;
+    }
+    assert!(updates.next().await.contains("does not serve"));
+    server.json("limit=500", page("", policy("a", 1))).await;
+    assert_eq!(updates.next().await, "+a");
+}
+
 fn pod(name: &str, version: u32, app: &str) -> Vec<u8> {
     let label = field(11, [field(1, "app"), field(2, app)].concat());
     field(1, [field(1, name), field(3, "ns"), field(6, version.to_string()), label].concat())
