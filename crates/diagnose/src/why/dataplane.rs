@@ -50,9 +50,10 @@ impl<'a> Walk<'a> {
             return self.steps.push(unchecked("Services are left to another proxy"));
         }
         let lane = |it: &'a Handling| if door.outside { it.outside.as_ref() } else { it.action.as_ref() };
-        let read = ask!(self.witness, node, Check::Frontend(door.key), Finding::Frontend { wanted, kernel } => (lane(wanted), lane(kernel)));
+        let check = Check::Frontend(door.key);
+        let read = ask!(self.witness, node, check, Finding::Frontend { wanted, kernel } => (wanted, kernel));
         let (wanted, kernel) = match read {
-            Ok(both) => both,
+            Ok((wanted, kernel)) => (lane(wanted), lane(kernel)),
             Err(why) => return self.steps.push(unchecked(&why)),
         };
         let at = SocketAddr::new(door.address, door.key.port);

@@ -48,6 +48,9 @@ impl<'a> Walk<'a> {
         if let (Party::Node(node, _), Direction::Ingress) = (peer, direction) {
             evidence
                 .push(format!("the connection comes through {node}, and has that node's address by then"));
+            let keep =
+                "with externalTrafficPolicy: Local it would keep the client's, by whichever node it came";
+            evidence.extend(self.source.node.is_none().then(|| keep.into()));
         }
         let nearest = misses.first().map(|(_, policy, _)| *policy).or(policies.first().copied());
         Step::broken(layer, cause, self.allow(crossing, None))

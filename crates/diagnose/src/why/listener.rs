@@ -196,6 +196,7 @@ fn serving<'l>(all: &'l [Listener], backend: &Backend) -> Option<&'l Listener> {
 /// By name where the pod gives the port one, which survives the next change of its number.
 pub(super) fn retarget(service: &Service, index: usize, pod: &Pod, port: u16) -> Fix {
     let named = pod.ports.iter().find(|it| it.port == port && it.protocol == service.ports[index].protocol);
-    let patch = json!([{"op": "add", "path": format!("/spec/ports/{index}/targetPort"), "value": named.map_or(json!(port), |it| json!(it.name))}]);
+    let value = named.map_or(json!(port), |it| json!(it.name));
+    let patch = json!([{"op": "add", "path": format!("/spec/ports/{index}/targetPort"), "value": value}]);
     Fix::patch(format_args!("aim the Service at port {port}"), "service", &service.name, patch)
 }

@@ -77,7 +77,11 @@ impl<'a> Walk<'a> {
                 Step::ok(Layer::EgressPolicy, "policy does not apply to a pod on the host's network")
             }),
         };
+        // Manifests that do not place the two pods do not promise them one node.
+        let by_chance = self.source.pod.is_some_and(|it| it.invented_node)
+            || self.source.node.is_some() && backend.pod.is_some_and(|it| it.invented_node);
         let from_its_node = leg.entry == backend.node
+            && !by_chance
             && matches!(self.party(leg.client), Party::Node(node, _) if Some(node) == backend.node.as_ref());
         let ingress = match backend.pod {
             Some(pod) if pod.host_network => {
@@ -192,8 +196,10 @@ impl<'a> Walk<'a> {
             Cause::Isolated(stage) => self.isolated(layer, crossing, stage),
         };
         let step = self.qualify(step, crossing, &ruling);
-        let check = || Check::Gate(*direction, passage.clone());
-        let seen = examined.then(|| ask!(self.witness, &pod.node, check(), &Finding::Gate { outcome, missing } => (outcome, missing)));
+        let seen = examined.then(|| {
+            let check = Check::Gate(*direction, passage.clone());
+            ask!(self.witness, &pod.node, check, &Finding::Gate { outcome, missing } => (outcome, missing))
+        });
         match seen {
             Some(Ok((Outcome::Denied, _))) if ruling.outcome != Outcome::Denied => {
                 let cause = format!(

@@ -166,9 +166,8 @@ impl<'a> Walk<'a> {
             (Some(_), _) | (None, None) => (address, self.question.wait / 4),
             (None, Some(_)) => return None,
         };
-        Some(
-            ask!(self.witness, entry, Check::PathMtu { from: Place::Node, to, wait }, &Finding::PathMtu { mtu, largest } => (mtu, largest)),
-        )
+        let check = Check::PathMtu { from: Place::Node, to, wait };
+        Some(ask!(self.witness, entry, check, &Finding::PathMtu { mtu, largest } => (mtu, largest)))
     }
 
     fn black_hole(&self, leg: &Leg, entry: &Name, hop: &NextHop, mtu: u32, largest: u32) -> Step {

@@ -1,7 +1,9 @@
 //! The frontend of a Service at which a connection is translated, for clients inside and outside.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
+use podwire_model::cluster::TrafficPolicy;
 use podwire_model::dns::DNS_PORT;
 use podwire_model::facts::{Service, ServiceKind};
 use podwire_model::tables::{FrontendKey, FrontendKind};
@@ -63,14 +65,16 @@ impl<'a> Walk<'a> {
         self.translate(service, address)
     }
 
-    /// Where a balancer would send an outside client.
+    /// Where a balancer may send an outside client. Of the nodes that it may pick, one with the longer way,
+    /// because a pod's own node passes its ingress policy unasked.
     fn entry_node(&self, service: &Service) -> Option<Name> {
         let endpoints = self.cluster.slices_of(&service.name).flat_map(|slice| &slice.endpoints);
-        let with_endpoint =
-            endpoints.filter(|endpoint| endpoint.ready).filter_map(|endpoint| endpoint.node.clone()).min();
-        with_endpoint.or_else(|| {
-            self.cluster.nodes.iter().min_by_key(|node| !node.ready).map(|node| node.name.clone())
-        })
+        let hosts: BTreeSet<_> = endpoints.filter(|it| it.ready).filter_map(|it| it.node.as_ref()).collect();
+        let local = service.external_policy == TrafficPolicy::Local;
+        let nodes = self.cluster.nodes.iter().filter(|node| !node.addresses.is_empty());
+        nodes
+            .min_by_key(|node| (!node.ready, hosts.contains(&node.name) != local))
+            .map(|node| node.name.clone())
     }
 
     pub(super) fn through(&mut self, service: &'a Service, address: IpAddr) -> Result<Path<'a>, Stop> {
@@ -139,7 +143,8 @@ impl<'a> Walk<'a> {
         };
         let client = self.source.address_towards(address);
         if !frontend.sources.is_empty() && !frontend.sources.iter().any(|range| range.contains(&client)) {
-            let patch = json!([{"op": "add", "path": "/spec/loadBalancerSourceRanges/-", "value": ipnet::IpNet::from(client)}]);
+            let range = ipnet::IpNet::from(client);
+            let patch = json!([{"op": "add", "path": "/spec/loadBalancerSourceRanges/-", "value": range}]);
             let cause = format!(
                 "the loadBalancerSourceRanges of Service {name} admit only {}, not {client}",
                 some_of(&frontend.sources)

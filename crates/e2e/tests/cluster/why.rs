@@ -88,7 +88,10 @@ pub fn what_a_user_or_a_cluster_does_not_allow_is_marked_unchecked(world: &World
         Ok(format!("--kubeconfig={}", file.display()))
     };
     let rules = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["list"]}]);
-    let role = json!({"kind": "ClusterRole", "apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": "lister"}, "rules": rules});
+    let role = json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole",
+        "metadata": {"name": "lister"}, "rules": rules,
+    });
     cluster.apply(&[role])?;
     let tenant = user("why-tenant", &["rolebinding", "--clusterrole=lister"])?;
     let reader = user("why-reader", &["clusterrolebinding", "--clusterrole=lister"])?;

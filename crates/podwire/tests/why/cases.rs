@@ -182,6 +182,14 @@ pub const CASES: &[Case] = &[
         ..case("admin", "ingress-policy", &["ClusterNetworkPolicy fence ingress[0] (all) denies 8080/TCP"])
     },
     Case {
+        edits: &[("selector: {app: web},", "selector: {app: web}, type: NodePort,")],
+        added: &[
+            "NetworkPolicy web {podSelector: {}, ingress: [{from: [{ipBlock: {cidr: 192.168.77.1/32}}]}]}",
+        ],
+        question: "192.168.77.1 NS/web:80",
+        ..case("masqueraded", "ingress-policy", &["from the node node-0", "externalTrafficPolicy: Local"])
+    },
+    Case {
         edits: &[("name: web-b, labels: {app: web}", "name: web-b, labels: {app: web, track: canary}")],
         added: &["NetworkPolicy canary {podSelector: {matchLabels: {track: canary}}}"],
         verdict: "partial",

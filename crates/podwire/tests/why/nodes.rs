@@ -3,9 +3,11 @@
 use std::fs;
 use std::time::Instant;
 
-use podwire_lab::Signal;
+use podwire_lab::{Lab, Signal};
 use podwire_model::Family;
+use podwire_model::control::{Reply, Request};
 use podwire_model::dns::Upstream;
+use podwire_model::probe::{Check, MAX_CHECKS, Place};
 use podwire_model::settings::Settings;
 use serde_json::Value;
 
@@ -207,6 +209,14 @@ fn a_stale_agent_shows_as_a_missing_rule_a_missing_name_and_a_policy_that_is_not
     world.finds("client svc/new", "blocked", "dataplane", "the agent on node-0 is stale");
     world.apply();
     world.works("client new");
+}
+
+#[test]
+fn an_agent_refuses_more_probes_than_its_limit() {
+    let lab = Lab::builder(env!("CARGO_BIN_EXE_podwire")).nodes(1).start().unwrap();
+    let examine = |count| lab.ask(0, Request::Examine(vec![Check::Listeners(Place::Node); count])).unwrap();
+    assert!(matches!(examine(MAX_CHECKS), Reply::Findings(all) if all.len() == MAX_CHECKS));
+    assert_eq!(examine(MAX_CHECKS + 1), Reply::Failed("a request may hold at most 128 checks".into()));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! In a lab: faults in the cluster's objects and in its pods, held against real packets.
 
+use std::io::Read;
 use std::net::{TcpListener, UdpSocket};
 use std::time::Instant;
 
@@ -55,7 +56,7 @@ fn a_healthy_lab_raises_no_alarm_whoever_dials_whatever() {
     ]);
     let world = World::lab(&manifests, &Family::BOTH, Settings::default());
     // Like most servers, it has nothing to say to an empty datagram.
-    let _mute = world.inside("member", || UdpSocket::bind("0.0.0.0:5000").unwrap());
+    let mute = world.inside("member", || UdpSocket::bind("0.0.0.0:5000").unwrap());
     let by_address = format!("node/node-0 {}:80", world.cluster_ip("default/web"));
     let questions = "client web, deploy/client http://web.default/a?b, client web.default.svc.cluster.local.:http, \
         client alias:80, client six, client members, client one.members:7000, client metrics, client default/host, \
@@ -72,6 +73,7 @@ fn a_healthy_lab_raises_no_alarm_whoever_dials_whatever() {
             world.text(question)
         );
     }
+    assert_eq!(mute.recv(&mut [0; 8]).unwrap(), 0, "a probe carries no data");
     let checked =
         |report: &Value| report["steps"].as_array().unwrap().iter().all(|step| step["status"] == "ok");
     let layers = world.until("client web", checked)["steps"]
@@ -109,6 +111,9 @@ fn pods_that_are_not_there_not_ready_or_not_listening() {
 ---
 {kind: Pod, metadata: {name: shy, labels: {app: shy}, annotations: {lab.podwire.io/silent: all}}}
 ---
+{kind: Service, metadata: {name: fenced}, status: {loadBalancer: {ingress: [{ip: 198.51.100.7}]}},
+ spec: {type: LoadBalancer, loadBalancerSourceRanges: [203.0.113.0/24], selector: {app: web}, ports: [{port: 80, targetPort: http}]}}
+---
 {kind: EndpointSlice, metadata: {name: db, labels: {kubernetes.io/service-name: db}}, addressType: IPv4,
  ports: [{name: sql, port: 80}], endpoints: [{addresses: [192.168.77.1]}]}
 ";
@@ -128,8 +133,10 @@ fn pods_that_are_not_there_not_ready_or_not_listening() {
     let report = world.finds("client shy", "blocked", "listener", "listens on 127.0.0.1:80 only");
     assert_eq!(report["fix"]["summary"], "have the program listen on 0.0.0.0:80");
     drop(local);
-    let _everywhere = world.inside("shy", || TcpListener::bind("0.0.0.0:80").unwrap());
+    let everywhere = world.inside("shy", || TcpListener::bind("0.0.0.0:80").unwrap());
     world.works("client shy");
+    let received = everywhere.accept().unwrap().0.read_to_end(&mut Vec::new()).unwrap();
+    assert_eq!(received, 0, "a probe carries no data");
 
     world.on(
         "shy",
@@ -146,6 +153,7 @@ fn pods_that_are_not_there_not_ready_or_not_listening() {
     for (question, layer, cause) in [
         ("client db", "endpoints", "EndpointSlice default/db has no TCP port named \"postgres\""),
         ("192.168.77.1 lb:80", "service", "the balancer address of Service default/lb is pending"),
+        ("192.168.77.1 fenced:80", "service", "admit only 203.0.113.0/24, not 192.168.77.1"),
         ("client node-1:30001", "service", "no Service has the NodePort 30001/TCP"),
         ("node-0 web:80", "dns", "a node does not use cluster DNS"),
     ] {
