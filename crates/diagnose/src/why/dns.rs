@@ -85,7 +85,11 @@ impl<'a> Walk<'a> {
         if let Some((full, addresses)) = answered {
             self.steps.extend(gate.map(|step| self.unenforced(step, &node)));
             self.names.push(full.as_str().into());
-            let said = if full == name { format!("{name} is") } else { format!("{name} is {full},") };
+            let said = if full == name.trim_end_matches('.') {
+                format!("{full} is")
+            } else {
+                format!("{name} is {full},")
+            };
             let step = Step::ok(Layer::Dns, format_args!("{said} {}", some_of(addresses)));
             return match predicted.filter(|(_, target)| fits(target, addresses)) {
                 Some((_, target)) => {
@@ -151,7 +155,7 @@ impl<'a> Walk<'a> {
         let address =
             expected.filter(|service| !service.invented).map(|it| format!(", {}", some_of(&it.cluster_ips)));
         let text = format!("{name} is {full}{}", address.unwrap_or_default());
-        self.steps.extend((!barred).then(|| match tried {
+        self.steps.extend((!barred && aliases == 0).then(|| match tried {
             Err(why) if self.is_live() => {
                 Step::unchecked(Layer::Dns, format_args!("{text}, by the objects; no lookup was sent: {why}"))
             }

@@ -73,6 +73,8 @@ impl<'a> Walk<'a> {
                     )),
                 ),
             };
+            // The name was taken to resolve because its Service exists.
+            self.steps.retain(|step| step.layer == Layer::Pod || step.is_broken());
             return Err(step.into());
         };
         let addresses: BTreeSet<_> =

@@ -22,7 +22,7 @@ impl<'a> Walk<'a> {
             (_, Some((Protocol::Sctp, _))) => Err("podwire reads no SCTP sockets".into()),
             (None, _) => Err("the host is outside the cluster".into()),
             (Some(node), _) if leg.examined => self.listeners_in(node, leg.backend.place()),
-            _ => Err(self.witness.absence().unwrap_or("only the first backends are examined").to_owned()),
+            _ => Err(self.witness.absence().unwrap_or("only some backends are examined").to_owned()),
         };
         let seen: Vec<_> = legs.iter().map(sockets).collect();
         // If one backend has the port, the Service is right and the others are wrong.
@@ -34,7 +34,14 @@ impl<'a> Walk<'a> {
                 .is_some_and(|pod| pod.container_ports.iter().any(|it| Some((it.protocol, it.port)) == port)),
         };
         let any_serves = legs.iter().zip(&seen).any(serves);
+        let any_listens = legs.iter().zip(&seen).any(|pair| pair.1.is_ok() && serves(pair));
         let check = |(leg, seen): (&mut Leg, Result<&[Listener], String>)| {
+            // What its siblings do counts for more than what it declares.
+            if let Some(why) = seen.as_ref().err().filter(|_| any_listens) {
+                leg.steps
+                    .push(Step::unchecked(Layer::Listener, format_args!("the sockets were not read: {why}")));
+                return None;
+            }
             let (step, meant) = self.listener(door, &leg.backend, seen, any_serves)?;
             leg.steps.push(step);
             meant.filter(|_| door.is_some())

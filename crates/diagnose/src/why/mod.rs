@@ -208,7 +208,12 @@ impl<'a> Walk<'a> {
         let start = self.source.step(self.cluster);
         self.pass(start)?;
         let target = self.target()?;
-        let (door, backends) = self.backends(target)?;
+        let (door, mut backends) = self.backends(target)?;
+        // One of each node first, since a node is what most often sets a failing backend apart.
+        let mut turns = BTreeMap::new();
+        backends.sort_by_cached_key(|it| {
+            *turns.entry(it.node.clone()).and_modify(|turn| *turn += 1).or_insert(0)
+        });
         let door = door.as_ref();
         let mut legs: Vec<_> =
             backends.into_iter().enumerate().map(|(at, it)| self.leg(door, it, at)).collect();

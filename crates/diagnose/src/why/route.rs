@@ -69,7 +69,7 @@ impl<'a> Walk<'a> {
             };
         };
         if !leg.examined {
-            return unchecked(self.witness.absence().unwrap_or("only the first backends are examined"));
+            return unchecked(self.witness.absence().unwrap_or("only some backends are examined"));
         }
         let to_pod = backend.own_pod().is_some();
         let far = backend.node.as_ref().filter(|node| *node != entry);

@@ -29,7 +29,7 @@ impl Walk<'_> {
         let shared = first_broken(&self.steps).map(|step| step.layer);
         let judge = |leg: &Leg| {
             let layer = shared.into_iter().chain(first_broken(&leg.steps).map(|step| step.layer)).min();
-            let proven = leg.confirmed || leg.prober.is_none() && door_answers;
+            let proven = leg.confirmed || leg.examined && leg.prober.is_none() && door_answers;
             let verdict = match layer {
                 Some(_) => Verdict::Blocked,
                 None if proven || !self.is_in_doubt(leg) => Verdict::Ok,
@@ -46,12 +46,17 @@ impl Walk<'_> {
             }
         };
         let backends: Vec<_> = legs.iter().map(judge).collect();
-        let any = |verdict| backends.iter().any(|backend| backend.verdict == verdict);
+        // In a running cluster, those that were examined speak for the rest.
+        let speaks = |(it, leg): &(&BackendReport, &Leg)| {
+            leg.examined || !self.is_live() || it.verdict != Verdict::Unknown
+        };
+        let verdicts: Vec<_> = backends.iter().zip(&legs).filter(speaks).map(|(it, _)| it.verdict).collect();
+        let any = |verdict| verdicts.contains(&verdict);
         let verdict = match () {
             _ if shared.is_some() => Verdict::Blocked,
             _ if any(Verdict::Blocked) && (any(Verdict::Ok) || any(Verdict::Unknown)) => Verdict::Partial,
             _ if any(Verdict::Blocked) => Verdict::Blocked,
-            _ if any(Verdict::Unknown) || backends.is_empty() && !door_answers => Verdict::Unknown,
+            _ if any(Verdict::Unknown) || verdicts.is_empty() && !door_answers => Verdict::Unknown,
             _ => Verdict::Ok,
         };
 
@@ -90,11 +95,9 @@ impl Walk<'_> {
     fn is_in_doubt(&self, leg: &Leg) -> bool {
         let mut steps = self.steps.iter().chain(&leg.steps);
         match self.is_live() {
-            true if self.witness.absence().is_some() => true,
-            true if leg.examined && leg.prober.is_some() => true,
-            true if leg.examined => steps
-                .any(|step| step.decisive || step.status == Status::Unchecked && step.layer != Layer::Route),
-            _ => steps.any(|step| step.decisive),
+            false => steps.any(|step| step.decisive),
+            true if self.witness.absence().is_some() || !leg.examined || leg.prober.is_some() => true,
+            true => steps.any(|it| it.decisive || it.status == Status::Unchecked && it.layer != Layer::Route),
         }
     }
 
@@ -196,6 +199,7 @@ impl Walk<'_> {
                 let all = match sent.len() {
                     0 | 1 => String::new(),
                     2 => " by both backends".into(),
+                    count if count < legs.len() => format!(" by the {count} backends that were tried"),
                     count => format!(" by all {count} backends"),
                 };
                 (Status::Ok, format!("was answered{all} in {}", milliseconds(after)))

@@ -11,7 +11,7 @@ use podwire_model::probe::{Check, MAX_CHECKS, Place};
 use podwire_model::settings::Settings;
 use serde_json::Value;
 
-use crate::cases::{APP, object};
+use crate::cases::{APP, app_with, object};
 use crate::fixes;
 use crate::world::{World, steady, warnings};
 
@@ -109,6 +109,17 @@ fn a_blocked_tunnel_port_is_found_on_the_wire_and_on_the_host() {
         "drops the tunnel's packets, UDP 8472: chain INPUT of table ip filter",
     );
     world.cure("client web-a", &report);
+}
+
+#[test]
+fn of_more_backends_than_are_examined_each_node_has_its_turn() {
+    let crowd = "Deployment crowd {replicas: 25, template: {metadata: {labels: {app: web}}, spec: {nodeName: node-1, containers: [{ports: [{name: http, containerPort: 8080}]}]}}}";
+    let world = World::lab(&app_with(&[crowd]), &[Family::V4], Settings::default());
+    let report = world.works("client web");
+    let untried = report["backends"].as_array().unwrap().iter().filter(|it| it["verdict"] == "unknown");
+    assert_eq!(untried.count(), 3, "{report:#}");
+    world.on("node-2", "iptables -A FORWARD -p tcp -j REJECT");
+    world.finds("client web", "partial", "dataplane", "another firewall on node-2");
 }
 
 #[test]
