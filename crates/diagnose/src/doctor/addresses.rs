@@ -140,16 +140,23 @@ fn duplicates(patient: &Patient, book: &mut Casebook) {
     }
 }
 
+/// Nothing, unless podwire's records are in view and whole.
+fn wired_by_podwire(seen: &Inspection) -> Option<HashSet<IpAddr>> {
+    let (pools, links) = (seen.pools.as_ref().ok()?, seen.links.as_ref().ok()?);
+    let leases = || pools.iter().flat_map(|pool| &pool.leases);
+    let recorded: HashSet<&String> = leases().filter_map(|lease| lease.link.as_ref()).collect();
+    let lost =
+        links.iter().any(|link| link.paired && link.name.starts_with("pw") && !recorded.contains(&link.name));
+    let ours = match &pools[..] {
+        [] => seen.cni.network().is_some_and(|network| network.has_plugin("podwire")),
+        pools => pools.iter().all(|pool| pool.keeper == Keeper::Podwire),
+    };
+    (ours && !lost).then(|| leases().map(|lease| lease.address).collect())
+}
+
 fn left_behind(patient: &Patient, book: &mut Casebook, node: &Name) {
     let ranges = patient.node(node).map_or(&[][..], |node| &node.pod_ranges);
-    let recorded: Option<HashSet<IpAddr>> = patient.inspection(node).and_then(|seen| {
-        let pools = seen
-            .pools
-            .as_ref()
-            .ok()
-            .filter(|pools| pools.iter().all(|pool| pool.keeper == Keeper::Podwire))?;
-        Some(pools.iter().flat_map(|pool| &pool.leases).map(|lease| lease.address).collect())
-    });
+    let recorded = patient.inspection(node).and_then(wired_by_podwire);
     let outside =
         |pod: &Pod| !ranges.is_empty() && !ranges.iter().any(|range| range.contains(&pod.addresses[0]));
     let agent_started = patient

@@ -56,7 +56,7 @@ impl<'a> Patient<'a> {
         let templates = cluster.workloads.iter().map(|workload| &workload.template);
         let has_podwire = matches!(cluster.source, Source::Lab(_))
             || cluster.pods.iter().chain(templates).any(Pod::is_agent)
-            || observed.nodes.values().any(|node| node.status().is_some());
+            || observed.nodes.values().any(|node| node.status.is_some());
         let enforcer = Enforcer::find(cluster, observed, has_podwire);
         Patient { cluster, has_cluster, tables, observed, has_podwire, enforcer, by_node, kinds }
     }

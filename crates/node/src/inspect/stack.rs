@@ -1,6 +1,6 @@
 //! The node's network stack: links, routes, firewall, conntrack and sysctls.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use podwire_kernel::route::{self, RouteKind, Rtnl};
 use podwire_kernel::sysctl::Sysctls;
@@ -37,7 +37,10 @@ pub fn complete(cni: Cni, pools: Seen<Vec<Pool>>, sysctls: &Sysctls) -> Inspecti
 
 fn links_and_routes() -> Result<(Vec<Link>, Vec<Route>)> {
     let mut rtnl = Rtnl::open()?;
-    let (links, routes) = (rtnl.links()?, rtnl.routes()?);
+    let (mut links, routes) = (rtnl.links()?, rtnl.routes()?);
+    // A pod that has ended meanwhile must not look like one that has lost its route.
+    let lasting: HashSet<u32> = rtnl.links()?.iter().map(|link| link.index).collect();
+    links.retain(|link| lasting.contains(&link.index));
     let mut addresses: HashMap<u32, Vec<_>> = HashMap::new();
     for held in rtnl.addresses()? {
         addresses.entry(held.link).or_default().push(held.address);

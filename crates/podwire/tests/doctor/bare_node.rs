@@ -186,6 +186,18 @@ fn kube_proxys_rules_are_leftovers_only_once_it_is_gone() {
 }
 
 #[test]
+fn links_of_an_earlier_plugin_and_a_dead_agent() {
+    let node = node();
+    node.write(CONFIGURATION, r#"{"name": "podwire", "plugins": [{"type": "podwire"}]}"#);
+    node.write_program("root/opt/cni/bin/podwire", "");
+    node.shell("ip link add cni0 type bridge");
+    examine(&node).is(&["pod/earlier-plugin", "dataplane/rules-missing"]).tells(&["the node has cni0"]);
+    node.shell("ip link del cni0");
+    node.write("root/run/podwire/agent.sock", "");
+    examine(&node).is(&["node/agent-down"]).tells(&["rules are missing from the kernel"]);
+}
+
+#[test]
 fn f19_a_conntrack_table_near_its_limit() {
     let node = node();
     // The entries are real. The kernel has one limit for the whole machine, so a file stands in for that.

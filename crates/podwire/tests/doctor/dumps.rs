@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::bare_node;
 use crate::support::Machine;
 
 fn node(number: u8, ready: &str, message: &str) -> Value {
@@ -223,6 +224,33 @@ fn with_podwire_a_dump_shows_dead_agents_and_pods_of_an_earlier_plugin() {
         pod("db-0", "n2", "192.168.7.7"),
     ]));
     assert_eq!(report.is(&["pod/earlier-plugin"]).script(), "kubectl -n shop delete pod db-0");
+}
+
+#[test]
+fn a_bare_node_is_held_against_its_cluster() {
+    let machine = bare_node::node();
+    let mut door = pod("door-0", "n10", "10.244.10.2");
+    door["spec"]["containers"][0]["ports"] = json!([{"containerPort": 80, "hostPort": 8000}]);
+    machine.write("dump.yaml", &dump(&[node(10, "True", ""), door]));
+    let examine = || machine.doctor("--node --root root -f dump.yaml");
+    examine().is(&["pod/host-port-unserved"]).could_not_check("may leave that to the network");
+    machine.write("root/run/crio/crio.sock", "");
+    machine.shell("ip route add 10.244.1.0/24 via 192.0.2.1");
+    examine().is(&["route/route-missing"]).tells(&[
+        "Node n10",
+        "n2 has 10.244.2.0/24",
+        "0.0.0.0/0 via 192.0.2.1",
+    ]);
+    machine.shell("ip route add 10.244.2.0/24 via 192.0.2.2");
+    examine().is(&[]);
+
+    machine.write("dump.yaml", &dump(&[]));
+    let output = machine.run("doctor --node --root root -f dump.yaml", "");
+    assert!(
+        String::from_utf8_lossy(&output.stderr)
+            .contains("no Node of the cluster has an address of this machine"),
+        "{output:?}"
+    );
 }
 
 #[test]

@@ -227,7 +227,13 @@ fn f36_another_firewall_is_named_with_its_table_and_chain() {
     ]);
     lab.shell_on("node-1", &report.script());
     lab.finds(&[]);
-    assert!(lab.shell_on("shop/web-0", "curl -sm 30 10.244.1.2:8080").contains("web-1"));
+    lab.shell_on("node-0", "iptables -A INPUT -p udp --dport 53 -j DROP");
+    lab.shell_on(
+        "node-0",
+        &lab.finds(&["dataplane/firewall-drop"]).tells(&["pods' queries to cluster DNS"]).script(),
+    );
+    lab.finds(&[]);
+    assert!(lab.shell_on("shop/web-0", "getent hosts web && curl -sm 30 10.244.1.2:8080").contains("web-1"));
 }
 
 #[test]
@@ -241,6 +247,17 @@ fn a_tunnel_port_that_the_network_blocks() {
     ]);
     lab.shell_on("lan", "nft insert rule netdev cloud in udp dport 8472 accept");
     lab.finds(&[]);
+}
+
+#[test]
+fn a_network_that_drops_pods_addresses_and_a_node_that_ignores_echoes() {
+    let lab = Machine::with_lab("--routing direct", "");
+    lab.shell_on("lan", "nft 'add table netdev cloud; add chain netdev cloud in { type filter hook ingress device node-1 priority 0; }; add rule netdev cloud in ip saddr 10.244.0.0/16 drop'");
+    lab.finds(&["route/node-unreachable"])
+        .tells(&["drops packets with pods' addresses", "--set routing=vxlan"]);
+    lab.shell_on("lan", "nft flush ruleset");
+    lab.shell_on("node-1", "sysctl -qw net.ipv4.icmp_echo_ignore_all=1");
+    lab.finds(&[]).could_not_check("it ignores ICMP echo requests");
 }
 
 #[test]

@@ -203,6 +203,16 @@ fn policies_that_nothing_enforces() {
 }
 
 #[test]
+fn a_namespace_in_audit_mode_is_a_warning() {
+    let audited = "{apiVersion: v1, kind: Namespace, metadata: {name: shop, labels: {podwire.io/policy: audit}}}\n---\n";
+    let lab =
+        Machine::with_lab("--nodes 1", &(audited.to_owned() + &policy("client", "policyTypes: [Ingress]")));
+    let report = lab.finds(&["ingress-policy/policy-unenforced"]);
+    assert_eq!(report.script(), "kubectl label namespace shop podwire.io/policy-");
+    assert_eq!(report.0["verdict"], "ok");
+}
+
+#[test]
 fn manifests_show_what_needs_no_cluster() {
     let machine = Machine::new();
     let sleeping = WEB.replace("replicas: 2", "replicas: 0");

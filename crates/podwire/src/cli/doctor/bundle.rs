@@ -36,7 +36,7 @@ struct Version {
 pub fn write(path: &Path, facts: Option<&Facts>, observed: &Observed) -> Result<()> {
     let name = Printable(&path.to_string_lossy()).to_string();
     let is_free =
-        path.metadata().map_or(true, |file| file.is_file() && (file.len() == 0 || starts_as_bundle(path)));
+        path.metadata().map_or(true, |file| file.is_file() && (file.len() == 0 || holds_bundle(path)));
     ensure!(is_free, "{name} exists and is not a bundle; give --bundle another name");
     let written_by = env!("CARGO_PKG_VERSION").into();
     let bundle = Bundle { podwire_bundle: FORMAT, written_by, facts: facts.cloned().map(scrubbed), observed };
@@ -65,17 +65,17 @@ fn scrubbed(mut facts: Facts) -> Facts {
     facts
 }
 
-fn starts_as_bundle(path: &Path) -> bool {
+fn holds_bundle(path: &Path) -> bool {
     let mut start = Vec::new();
-    let read =
-        path.is_file() && File::open(path).and_then(|file| file.take(64).read_to_end(&mut start)).is_ok();
-    let start = String::from_utf8_lossy(&start);
-    read && start.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with(MARK))
+    File::open(path).and_then(|file| file.take(64).read_to_end(&mut start)).is_ok()
+        && is_bundle(&String::from_utf8_lossy(&start))
 }
 
-/// Also after a tool has sorted its keys.
+/// Also one that is cut short, or whose keys a tool has sorted.
 fn is_bundle(text: &str) -> bool {
-    text.contains(MARK) && serde_json::from_str::<Version>(text).is_ok()
+    let Some(fields) = text.trim_start().strip_prefix('{') else { return false };
+    fields.trim_start().starts_with(MARK)
+        || fields.contains(MARK) && serde_json::from_str::<Version>(text).is_ok()
 }
 
 /// Nothing unless `-f` names a bundle.

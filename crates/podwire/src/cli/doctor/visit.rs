@@ -48,12 +48,14 @@ fn seen<T>(answer: Answer<T>) -> Seen<T> {
 }
 
 async fn inspect(agents: &Agents, node: &Name) -> NodeView {
-    let status = seen(agents.ask_one(node, &Request::Status, pick_status).await).map(|status| *status);
     let pick = |reply| if let Reply::Inspection(inspection) = reply { Some(*inspection) } else { None };
-    let inspection = match status {
-        Ok(_) => Some(seen(agents.ask_one(node, &Request::Inspect, pick).await)),
-        Err(_) => None,
-    };
+    let (status, inspection) = tokio::join!(
+        agents.ask_one(node, &Request::Status, pick_status),
+        agents.ask_one(node, &Request::Inspect, pick)
+    );
+    let status = seen(status).map(|status| *status);
+    // An agent's silence is told once.
+    let inspection = Some(seen(inspection)).filter(|inspection| inspection.is_ok() || status.is_ok());
     NodeView { status: Some(status), inspection, ..NodeView::default() }
 }
 
