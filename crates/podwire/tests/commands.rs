@@ -140,6 +140,11 @@ fn each_command_shows_what_a_real_agent_has_programmed() {
     has_line(0, "status", &["node-0", " ok ", "10.244.0.0/24"]);
     has_line(0, "show routes", &["10.244.1.0/24", "node-1", "vxlan"]);
     has_line(1, "show pods", &["web-0", &pod.to_string()]);
+    for (namespace, shown) in [("default", true), ("other", false)] {
+        let mut command = podwire(&format!("-n {namespace} show pods --socket"));
+        command.arg(lab.agent_socket(1));
+        assert_eq!(run(command).1.contains("web-0"), shown);
+    }
     has_line(0, "show names", &["web.default.svc.cluster.local", &service]);
     has_line(0, "show services -n default", &[&service, &format!("{pod}:8080")]);
     has_line(0, "show services web", &[&service, &format!("to {pod}:8080"), " ok"]);

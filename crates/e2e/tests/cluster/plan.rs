@@ -22,7 +22,7 @@ pub fn the_clusters_own_plan_is_read_through_kubectl(world: &World) -> Result<()
     ensure!(offered.starts_with("plan\t"), "kubectl offers {offered:?}");
 
     let report: Value =
-        serde_json::from_str(&kubectl("podwire -n default plan --pods 10.244.0.0/16 -o json")?)?;
+        serde_json::from_str(&kubectl("podwire -n default plan --live --pods 10.244.0.0/16 -o json")?)?;
     let capacity = &report["capacity"];
     let found = json!([capacity["nodes"]["fits"], capacity["nodes"]["used"], capacity["services"]["fits"]]);
     ensure!(report["ok"] == true && found == json!([256, 3, 65_535]), "{report:#}");

@@ -32,6 +32,9 @@ use super::survey;
 pub struct Args {
     #[command(flatten)]
     flags: Flags,
+    /// Read the cluster even with --pods, --services or --suggest, and lay the flags over its plan
+    #[arg(long, conflicts_with = "files")]
+    live: bool,
     /// A map for people, or JSON for scripts
     #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
     output: Format,
@@ -81,7 +84,7 @@ fn check(args: &Args) -> Result<ExitCode> {
 }
 
 /// The flags, laid over what files or a cluster say.
-fn gather(Args { flags, survey, .. }: &Args) -> Result<AddressPlan> {
+fn gather(Args { flags, live, survey, .. }: &Args) -> Result<AddressPlan> {
     let of_cluster = |facts: &Facts| {
         Ok(plan::of_cluster(facts, flags.stated(&plan::of_cluster(facts, AddressPlan::default()))?))
     };
@@ -100,17 +103,24 @@ fn gather(Args { flags, survey, .. }: &Args) -> Result<AddressPlan> {
         return of_cluster(&facts);
     }
     let stated = flags.stated(&AddressPlan::default())?;
-    let names_a_cluster = survey.lab.is_some() || survey.kubeconfig.is_some() || survey.context.is_some();
+    let names_a_cluster =
+        *live || survey.lab.is_some() || survey.kubeconfig.is_some() || survey.context.is_some();
     let stands_alone =
         flags.suggests() || stated.of(Role::Pods).chain(stated.of(Role::Services)).next().is_some();
     if stands_alone && !names_a_cluster {
         return Ok(stated);
     }
     let found = block_on(survey.survey(&[]));
-    match names_a_cluster {
-        true => of_cluster(&found?.facts),
-        false => of_cluster(
-            &found.context("without --pods, --services or --suggest, the plan is a cluster's")?.facts,
-        ),
+    if names_a_cluster {
+        return of_cluster(&found?.facts);
     }
+    let found = found.context("without --pods, --services or --suggest, the plan is a cluster's")?;
+    let mut plan = of_cluster(&found.facts)?;
+    if [Role::Pods, Role::Services].into_iter().any(|role| plan.of(role).all(|range| range.observed)) {
+        plan.gaps.push(
+            "this cluster does not show all its ranges; add them with --live, as in --live --pods RANGE"
+                .into(),
+        );
+    }
+    Ok(plan)
 }
