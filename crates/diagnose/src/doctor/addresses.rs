@@ -188,9 +188,10 @@ fn left_behind(patient: &Patient, book: &mut Casebook, node: &Name) {
         && patient.status(node).is_some_and(|status| status.ready);
     let cause = shadow.or_else(|| {
         let newer = strangers.iter().find(|pod| never_called && !predates(pod))?;
-        let fix = Fix::command("on the node, find the folders that it reads, and give them to the chart as cni.confDir and cni.binDir", ["podwire", "doctor", "--node"]);
-        let finding = Finding::error(Fault::RuntimeFolders, "the runtime calls another plugin, from a folder that podwire does not install into", fix);
-        Some(book.add_for_node(node, finding.seen(format_args!("{} is newer than the agent, which has wired no pod", newer.name))))
+        let cause = "the runtime calls another plugin, from a folder that podwire does not install into";
+        let evidence = format!("{} is newer than the agent, which has wired no pod", newer.name);
+        let finding = Finding::error(Fault::RuntimeFolders, cause, super::cni::find_folders());
+        Some(book.add_for_node(node, finding.seen(evidence)))
     });
     if let Some(cause) = cause {
         return strangers.iter().for_each(|pod| {

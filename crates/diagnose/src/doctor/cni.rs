@@ -213,6 +213,12 @@ fn binary_missing(cni: &Cni, file: &ConfigurationFile, program: &str) -> Finding
         .seen(format_args!("there is {there}"))
 }
 
+/// Where only a runtime's behaviour shows that it reads other folders.
+pub fn find_folders() -> Fix {
+    let summary = "on the node, find its folders, and give them to the chart as cni.confDir and cni.binDir";
+    Fix::command(summary, ["podwire", "doctor", "--node"])
+}
+
 fn configured_in(cni: &Cni) -> Option<String> {
     cni.runtime.as_ref().ok().map(|runtime| format!("the runtime is configured in {}", runtime.file))
 }

@@ -1,15 +1,15 @@
-//! Whether a Service has endpoints, and whether they are the ones that its pods call for.
+//! Whether a Service has endpoints that its clients can use.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
-use std::net::IpAddr;
+use std::collections::{BTreeSet, HashMap};
 
+use podwire_model::Name;
 use podwire_model::cluster::TrafficPolicy;
 use podwire_model::facts::{Pod, Service, ServiceKind, Slice, Workload};
-use podwire_model::{Family, Kind, Name};
 use serde_json::json;
 
 use super::casebook::{Casebook, counted, some_of};
 use super::services::about;
+use super::slices::{disagreement, port_names};
 use super::{Fault, Finding, Layer, Patient};
 use crate::{Fix, near};
 
@@ -30,17 +30,23 @@ impl<'a> Search<'a> {
             workloads.entry(&workload.template.name.namespace).or_default().push(workload);
         }
         let nodes = patient.cluster.nodes.iter().filter(|node| node.ready).map(|node| &node.name).collect();
-        Search { room: Budget(MOST_COMPARISONS), workloads, nodes }
+        Search { room: Budget { left: MOST_COMPARISONS, exceeded: false }, workloads, nodes }
     }
 }
 
-struct Budget(usize);
+struct Budget {
+    left: usize,
+    exceeded: bool,
+}
 
 impl Budget {
     /// All of the candidates, or none.
     fn afford<'b, T>(&mut self, candidates: &'b [T]) -> &'b [T] {
-        let Some(left) = self.0.checked_sub(candidates.len()) else { return &[] };
-        self.0 = left;
+        let Some(left) = self.left.checked_sub(candidates.len()) else {
+            self.exceeded = true;
+            return &[];
+        };
+        self.left = left;
         candidates
     }
 }
@@ -71,6 +77,10 @@ pub fn check(
         }));
     } else if pods.is_empty() {
         findings.extend(selects_nothing(patient, search, service));
+        if search.room.exceeded {
+            let why = "too many select nothing; `podwire why` looks at one";
+            book.unchecked(&[Layer::Endpoints], "near misses of some Services' selectors", why);
+        }
     } else if !service.publishes_unready && !pods.iter().any(|pod| pod.ready && !pod.terminating) {
         match pods.iter().map(|pod| book.cause_for_pod(&pod.name)).collect::<Option<Vec<_>>>() {
             Some(causes) => book.follows(
@@ -129,12 +139,8 @@ fn selects_nothing(patient: &Patient, search: &mut Search, service: &Service) ->
             ))
         }
         None => {
-            let fix = Fix::kubectl(
-                "start its pods, unless they are scaled to zero on purpose; or delete it",
-                "delete",
-                "service",
-                name,
-                &[],
+            let fix = Fix::words(
+                "start its pods, unless they are scaled to zero on purpose; or delete the Service",
             );
             Finding::warning(Fault::SelectsNothing, cause, fix).seen(selects)
         }
@@ -175,133 +181,6 @@ fn none_ready(patient: &Patient, service: &Service, pods: &[&Pod]) -> Option<Fin
     let finding =
         Finding::error(Fault::EndpointsUnready, format_args!("no pod of Service {name} is ready"), fix);
     Some(finding.seen_all(pods.iter().take(3).map(state)))
-}
-
-/// A port of a Service leads to the slices' port of the same name.
-fn port_names(service: &Service, slices: &[&Slice]) -> Option<Finding> {
-    let offered = || slices.iter().flat_map(|slice| &slice.ports);
-    let lacking = service
-        .ports
-        .iter()
-        .find(|port| !offered().any(|other| (&other.name, other.protocol) == (&port.name, port.protocol)))?;
-    let is_spare = |name: &Name, protocol| {
-        !service.ports.iter().any(|port| port.name == *name && port.protocol == protocol)
-    };
-    let spare = slices.iter().find_map(|slice| {
-        Some((slice, slice.ports.iter().position(|port| is_spare(&port.name, port.protocol))?))
-    });
-    let fix = match spare {
-        Some((slice, at)) => {
-            let set = |field: &str, value: String| json!({"op": "add", "path": format!("/ports/{at}/{field}"), "value": value});
-            let patch =
-                json!([set("name", lacking.name.to_string()), set("protocol", lacking.protocol.to_string())]);
-            Fix::patch(
-                "give the slice's port the name and protocol of the Service's",
-                "endpointslice",
-                &slice.name,
-                patch,
-            )
-        }
-        None => Fix::words(format_args!(
-            "add a {} port named {:?} to its EndpointSlice",
-            lacking.protocol, lacking.name
-        )),
-    };
-    let cause = format!(
-        "port {} of Service {} has no endpoint port of its name and protocol",
-        lacking.port, service.name
-    );
-    let has = some_of(offered().map(|port| format!("{:?} over {}", port.name, port.protocol)));
-    let evidence = format!(
-        "it is {:?} over {}, and the endpoints have {}",
-        lacking.name,
-        lacking.protocol,
-        if has.is_empty() { "no port" } else { &has }
-    );
-    Some(Finding::error(Fault::SlicePortName, cause, fix).seen(evidence))
-}
-
-fn disagreement(patient: &Patient, service: &Service, pods: &[&Pod], slices: &[&Slice]) -> Option<Finding> {
-    // Pods and slices are listed at slightly different times.
-    let changing =
-        slices.iter().any(|slice| slice.triggered.is_some_and(|millis| patient.is_recent(millis / 1000)))
-            || pods.iter().any(|pod| {
-                patient.is_recent(pod.created) || pod.unmet.iter().any(|it| patient.is_recent(it.since))
-            });
-    if changing || patient.is_recent(service.created) {
-        return None;
-    }
-    let by_address: HashMap<IpAddr, &Pod> =
-        pods.iter().flat_map(|pod| pod.addresses.iter().map(move |&address| (address, *pod))).collect();
-    let (mut listed, mut evidence, mut wrong) = (HashSet::new(), Vec::new(), None);
-    for &slice in slices {
-        for endpoint in slice.endpoints.iter().filter(|endpoint| endpoint.ready) {
-            let address = endpoint.address;
-            listed.insert(address);
-            // A slice that a person wrote may name what is outside the cluster.
-            let in_cluster = || {
-                slice.from_selector
-                    || patient
-                        .nodes
-                        .iter()
-                        .flat_map(|node| &node.pod_ranges)
-                        .any(|range| range.contains(&address))
-            };
-            let flaw = match by_address.get(&address) {
-                _ if slice.invented || !patient.ran() => continue,
-                Some(pod) if !pod.ready && !pod.terminating && !service.publishes_unready => {
-                    format!("as ready, and {} is not", pod.name)
-                }
-                None if in_cluster() => match patient.pods_at(address).next() {
-                    Some(_) if !slice.from_selector => continue,
-                    Some(pod) => {
-                        format!("which belongs to {}, a pod that the Service does not select", pod.name)
-                    }
-                    None => "which no pod has".into(),
-                },
-                _ => continue,
-            };
-            evidence.push(format!("EndpointSlice {} lists {address}, {flaw}", slice.name.name));
-            wrong.get_or_insert(slice);
-        }
-    }
-    let served = |address: &&IpAddr| {
-        service.cluster_ips.is_empty() || Family::of(**address).first(&service.cluster_ips).is_some()
-    };
-    for pod in pods.iter().filter(|pod| pod.ready && !pod.terminating && !pod.invented) {
-        let addresses: Vec<_> = pod.addresses.iter().filter(served).collect();
-        if !addresses.is_empty() && !addresses.iter().any(|address| listed.contains(address)) {
-            evidence.push(format!("{} is ready at {}, and no slice lists it so", pod.name, addresses[0]));
-        }
-    }
-    let fix = match wrong {
-        _ if evidence.is_empty() => return None,
-        Some(slice) if !slice.from_selector => Fix::kubectl(
-            "delete the slice that was written by hand, or correct it",
-            "delete",
-            "endpointslice",
-            &slice.name,
-            &[],
-        ),
-        Some(slice) => Fix::kubectl(
-            "see that kube-controller-manager runs; it then makes a deleted slice anew",
-            "delete",
-            "endpointslice",
-            &slice.name,
-            &[],
-        ),
-        None => Fix::words("see that kube-controller-manager runs, and read its log"),
-    };
-    let finding = Finding::error(
-        Fault::SliceDisagrees,
-        format_args!("the endpoints of Service {} disagree with its pods", service.name),
-        fix,
-    );
-    Some(
-        finding
-            .seen_all(evidence)
-            .seen_all(wrong.and_then(|slice| patient.written_at(Kind::EndpointSlice, &slice.name))),
-    )
 }
 
 fn local_policy(patient: &Patient, search: &Search, service: &Service, slices: &[&Slice]) -> Option<Finding> {

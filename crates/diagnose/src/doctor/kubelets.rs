@@ -65,10 +65,7 @@ fn without_network(patient: &Patient, node: &Name) -> Finding {
     match patient.inspection(node).and_then(|seen| Some((&seen.cni.configurations.path, seen.cni.chosen()?)))
     {
         Some((folder, file)) => {
-            let fix = Fix::command(
-                "on the node, find the folders that it reads, and give them to the chart as cni.confDir and cni.binDir",
-                ["podwire", "doctor", "--node"],
-            );
+            let fix = super::cni::find_folders();
             Finding::error(Fault::RuntimeFolders, format_args!("the runtime does not read {folder}"), fix)
                 .seen(format_args!("{folder}/{} is in place and valid", file.name))
         }

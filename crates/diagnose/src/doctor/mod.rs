@@ -23,6 +23,7 @@ mod ranges;
 mod report;
 mod routes;
 mod services;
+mod slices;
 
 use podwire_model::facts::Facts;
 

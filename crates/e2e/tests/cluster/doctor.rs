@@ -112,6 +112,7 @@ pub fn a_sound_cluster_is_quiet_and_stuck_pods_are_traced_to_their_cause(world: 
         &cluster.exec("node3", &["/opt/cni/bin/podwire", "doctor", "--node", "-o=json"])?,
     )?;
     let gaps: Vec<_> = items(&on_node["unchecked"]).map(|gap| &gap["what"]).collect();
-    ensure!(on_node["findings"] == json!([]) && gaps == ["the cluster's objects"], "{on_node:#}");
+    let beyond_the_node = ["the cluster's objects", "the tunnel and the MTU towards other nodes"];
+    ensure!(on_node["findings"] == json!([]) && gaps == beyond_the_node, "{on_node:#}");
     Ok(())
 }
