@@ -27,6 +27,11 @@ pub fn check(patient: &Patient, book: &mut Casebook) {
             }
         }
     }
+    if with_endpoints == 0 && patient.knows("Service", "") && patient.knows("Pod", "") {
+        [Layer::Endpoints, Layer::Listener]
+            .into_iter()
+            .for_each(|layer| book.checked(layer, "no Service has pods"));
+    }
     book.counted(Layer::Endpoints, "endpoints of", with_endpoints, "Service");
     book.counted(Layer::Listener, "target ports of", with_endpoints, "Service");
     book.counted(Layer::Listener, "sockets behind", listening, "Service");

@@ -224,6 +224,19 @@ fn with_podwire_a_dump_shows_dead_agents_and_pods_of_an_earlier_plugin() {
         pod("db-0", "n2", "192.168.7.7"),
     ]));
     assert_eq!(report.is(&["pod/earlier-plugin"]).script(), "kubectl -n shop delete pod db-0");
+
+    // Flannel takes the same podCIDR, so that only the node's records tell its pods.
+    let machine = bare_node::node();
+    let agents = [1, 2, 10].map(|number| agent(&format!("n{number}"), &format!("192.0.2.{number}")));
+    let others = [node(10, "True", ""), pod("db-0", "n10", "10.244.10.2")];
+    machine.write("dump.yaml", &dump(&[&agents[..], &others].concat()));
+    let file = "root/etc/cni/net.d/00-podwire.conflist";
+    machine.write(file, r#"{"name": "podwire", "plugins": [{"type": "podwire"}]}"#);
+    machine.write_program("root/opt/cni/bin/podwire", "");
+    let examine = || machine.doctor("--node --root root -f dump.yaml");
+    examine().tells(&["10.244.10.2, of which podwire has no record", "delete pod db-0"]);
+    machine.write(file, "{");
+    examine().is(&["pod/cni-broken"]);
 }
 
 #[test]
@@ -259,4 +272,34 @@ fn foreign_text_cannot_steer_the_terminal() {
         .run("doctor -f -", &dump(&[pod("db-0", "n2", ""), event("db-0", "\u{1b}[2J\nAll is well")]));
     let text = String::from_utf8(output.stdout).unwrap();
     assert!(text.contains(r"\u{1b}[2J\nAll is well") && !text.contains('\u{1b}'), "{text}");
+}
+
+#[test]
+fn a_rule_for_a_port_that_the_pods_have_is_not_widened_to_another() {
+    let (mut web, mut admin) = (pod("web-0", "n1", "10.244.1.2"), service("admin", "ClusterIP", 81));
+    web["spec"]["containers"][0]["ports"] = json!([{"containerPort": 80}, {"containerPort": 9000}]);
+    admin["spec"]["selector"] = json!({"app": "web"});
+    admin["spec"]["ports"][0]["targetPort"] = json!(9000);
+    let policy = json!({
+        "kind": "NetworkPolicy", "metadata": {"name": "web", "namespace": "shop"},
+        "spec": {"ingress": [{"ports": [{"port": 80}]}]},
+    });
+    let report = Machine::new().doctor_reads(&dump(&[web, admin, slice("admin", &["10.244.1.2"]), policy]));
+    assert_eq!(report.0["verdict"], "ok");
+    assert_eq!(report.is(&["ingress-policy/port-denied"]).script(), "podwire reach -n shop");
+}
+
+#[test]
+fn a_deployment_that_should_have_pods_and_has_none_is_a_fault() {
+    let with = |replicas: u8| {
+        let template =
+            json!({"metadata": {"labels": {"app": "api"}}, "spec": {"containers": [{"name": "main"}]}});
+        let deployment = json!({
+            "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "api", "namespace": "shop", "uid": "u"},
+            "spec": {"replicas": replicas, "template": template},
+        });
+        Machine::new().doctor_reads(&dump(&[deployment, service("api", "ClusterIP", 81), slice("api", &[])]))
+    };
+    with(0).is(&[]);
+    with(3).is(&["endpoints/selects-nothing"]).tells(&["deployment/api has no pod", "asks for 3 pods"]);
 }
