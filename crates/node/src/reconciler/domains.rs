@@ -20,13 +20,16 @@ const SWEEP_GAP: u32 = 60;
 /// The kernel starts a timeout a little after we do.
 const CLOCK_SLACK: Duration = Duration::from_secs(1);
 
+/// Pairs, each with when it stops admitting new connections.
+type Expiries = Vec<(Pair, Instant)>;
+
 pub(super) struct Domains {
     /// Of patterns that pods have lost. They stay until the rules that took their place are in force.
     outdated: Vec<Pair>,
     /// Until the kernel's pairs have been taken over from the last agent: who has gone since this one began.
     departed: Option<HashSet<IpAddr>>,
     /// Finds the expired pairs without a connection. Walking conntrack is too slow for the reconciler.
-    sweep: Option<JoinHandle<podwire_kernel::Result<Vec<(Pair, Instant)>>>>,
+    sweep: Option<JoinHandle<podwire_kernel::Result<Expiries>>>,
     swept: Instant,
 }
 
@@ -179,7 +182,7 @@ impl Reconciler {
         self.faults.set(Part::Domains, crowded);
     }
 
-    fn forget_pairs(&mut self, idle: Vec<(Pair, Instant)>) {
+    fn forget_pairs(&mut self, idle: Expiries) {
         let mut clients = self.around.lookups.clients();
         for (pair, until) in &idle {
             // The pod may have looked it up again meanwhile.
@@ -201,7 +204,7 @@ fn follow(client: &mut Client, policy: &PolicyTables) -> Vec<Pair> {
 }
 
 /// Those of the pairs between which there is no connection.
-fn idle(mut pairs: Vec<(Pair, Instant)>) -> podwire_kernel::Result<Vec<(Pair, Instant)>> {
+fn idle(mut pairs: Expiries) -> podwire_kernel::Result<Expiries> {
     let mut silent: HashSet<_> = pairs.iter().map(|(pair, _)| (pair.client, pair.server)).collect();
     let mut conntrack = Conntrack::open()?;
     for family in pairs.iter().map(|(pair, _)| Family::of(pair.client)).collect::<BTreeSet<_>>() {
