@@ -53,7 +53,10 @@ pub fn check(patient: &Patient, book: &mut Casebook, service: &Service, pods: &[
     for &(port, target) in &closed {
         let Some(number) = target.resolve(port.protocol, pod) else { continue };
         let names_own = |ports: &Ports| matches!(ports, Ports::Numbers(_, ports) if ports.contains(port.protocol, port.port));
-        let confused = stage.clauses.iter().find(|clause| names_own(&clause.ports));
+        // Where the pods have that port too, the rule is about that one.
+        let is_theirs =
+            pod.container_ports.iter().any(|it| (it.protocol, it.port) == (port.protocol, port.port));
+        let confused = stage.clauses.iter().find(|clause| !is_theirs && names_own(&clause.ports));
         let policies = some_of(stage.policies.iter().map(|policy| &policy.name.name));
         let finding = match confused {
             Some(clause) => {

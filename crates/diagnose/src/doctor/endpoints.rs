@@ -104,11 +104,13 @@ pub fn check(
 fn selects_nothing(patient: &Patient, search: &mut Search, service: &Service) -> Option<Finding> {
     let (name, selector) = (&service.name, &service.selector);
     let workloads = search.workloads.get(&name.namespace).map_or(&[][..], Vec::as_slice);
-    // A workload that is scaled to zero, or a CronJob between its runs.
-    if search.room.afford(workloads).iter().any(|workload| service.selects(&workload.template))
-        || patient.is_recent(service.created)
-    {
+    if patient.is_recent(service.created) {
         return None;
+    }
+    let mut owners =
+        search.room.afford(workloads).iter().filter(|it| service.selects(&it.template)).peekable();
+    if owners.peek().is_some() {
+        return owners.find_map(|workload| without_pods(patient, service, workload));
     }
     let cause = format!("the selector of Service {name} matches no pod");
     let selects = format!("it selects {selector}");
@@ -145,6 +147,20 @@ fn selects_nothing(patient: &Patient, search: &mut Search, service: &Service) ->
             Finding::warning(Fault::SelectsNothing, cause, fix).seen(selects)
         }
     })
+}
+
+/// Nothing for a workload that is scaled to zero, or that runs only at times.
+fn without_pods(patient: &Patient, service: &Service, workload: &Workload) -> Option<Finding> {
+    let owner = &workload.template.workload;
+    let lasting = ["Deployment", "StatefulSet"].contains(&owner.kind.as_str());
+    let wanted = workload.replicas.filter(|&wanted| wanted > 0 && lasting && patient.ran())?;
+    let fix = Fix::command(
+        "see why its controller makes none; a quota or an admission rule is the usual cause",
+        ["kubectl", "-n", &service.name.namespace, "events", "--types=Warning"],
+    );
+    let cause = format!("Service {} has no endpoint, because {owner} has no pod", service.name);
+    let finding = Finding::error(Fault::SelectsNothing, cause, fix);
+    Some(finding.seen(format_args!("it asks for {}", counted(wanted as usize, "pod"))))
 }
 
 fn none_ready(patient: &Patient, service: &Service, pods: &[&Pod]) -> Option<Finding> {

@@ -64,14 +64,8 @@ pub fn check(patient: &Patient, book: &mut Casebook) {
                 "the node's pod addresses are not known",
             );
         }
-        let mut told = BTreeSet::new();
-        for trial in tunnel_trials(patient, node, seen).into_iter().chain(of_pods) {
-            // What one chain does to many packets is one fault, and the first says most.
-            let Some(drop) =
-                trial.dropped_by(firewall).filter(|drop| told.insert((trial.fault, drop.to_string())))
-            else {
-                continue;
-            };
+        let trials = tunnel_trials(patient, node, seen).into_iter().chain(of_pods);
+        for (trial, drop) in drops(firewall, trials) {
             if !drop.certain {
                 let why = "that depends on rules that podwire does not understand; `podwire why` tries it with a real packet";
                 book.unchecked_on(
@@ -91,6 +85,26 @@ pub fn check(patient: &Patient, book: &mut Casebook) {
         }
     }
     book.counted(Layer::Dataplane, "firewalls of", checked, "node");
+}
+
+/// What one chain does to many packets is one fault. The first says most, but the fix must let all pass.
+fn drops<'t, 'f>(
+    firewall: &'f Firewall,
+    trials: impl Iterator<Item = Trial<'t>>,
+) -> Vec<(Trial<'t>, Drop<'f>)> {
+    let key = |trial: &Trial, drop: &Drop<'f>| (trial.fault, drop.base, drop.certain, drop.to_string());
+    let mut drops: Vec<(Trial, Drop)> = Vec::new();
+    for mut trial in trials {
+        let Some(drop) = trial.dropped_by(firewall) else { continue };
+        match drops.iter_mut().find(|(first, its_drop)| key(first, its_drop) == key(&trial, &drop)) {
+            Some((first, _)) => {
+                trial.openings.retain(|opening| !first.openings.contains(opening));
+                first.openings.extend(trial.openings);
+            }
+            None => drops.push((trial, drop)),
+        }
+    }
+    drops
 }
 
 pub fn blocks_tunnel(patient: &Patient, node: &Name, seen: &Inspection) -> bool {

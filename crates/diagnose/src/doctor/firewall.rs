@@ -124,7 +124,7 @@ fn holds(condition: &Condition, packet: &Packet) -> Option<bool> {
 }
 
 /// What a fix lets through.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Opening {
     Port(Protocol, u16),
     From(IpNet),

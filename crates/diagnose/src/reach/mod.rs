@@ -8,6 +8,7 @@ mod gates;
 mod matrix;
 mod notes;
 mod overlay;
+mod ranges;
 mod stand_ins;
 mod terms;
 

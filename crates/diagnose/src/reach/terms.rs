@@ -1,9 +1,10 @@
 //! Says in few words which ends a set holds.
 
 use ipnet::IpNet;
-use podwire_model::Name;
 use podwire_model::policy::{Direction, DomainPattern};
+use podwire_model::{Family, Name};
 
+use super::ranges::{self, Mark};
 use super::{End, EndSet, Reach, Span, Workload};
 
 /// More than this, and a reader is better served by the list of what is in a set.
@@ -49,18 +50,36 @@ impl Reach {
             }
         }
         terms.extend(if nodes > 1 && named.len() == nodes { vec![Term::EveryNode] } else { named });
-        let ranges = |spans: Vec<Span>| spans.into_iter().flat_map(Span::ranges).map(Term::Range).collect();
-        let inside: Vec<Term> = ranges(self.spans(set));
-        if !inside.is_empty() {
-            let rest: EndSet = (0..self.ends.len()).filter(|&at| !set.contains(at)).collect();
-            let missing: Vec<Term> = ranges(self.spans(&rest));
-            terms.extend(if missing.len() < inside.len() {
-                vec![except(Term::Outside, missing)]
-            } else {
-                inside
-            });
-        }
+        terms.extend(self.outside_terms(set));
         terms
+    }
+
+    fn outside_terms(&self, set: &EndSet) -> Vec<Term<'_>> {
+        let spans = self.spans(set);
+        if spans.is_empty() {
+            return Vec::new();
+        }
+        let (mut from_none, mut from_all) = (Vec::new(), Vec::new());
+        // Each family that counts at all is one span.
+        for whole in self.spans(&(0..self.ends.len()).collect()).into_iter().flat_map(Span::ranges) {
+            let own = spans.iter().filter(|span| Family::of(span.first) == Family::of_range(whole));
+            let [none, all] = ranges::marks(whole, &Vec::from_iter(own.copied().flat_map(Span::ranges)));
+            from_none.extend(none);
+            from_all.extend(all);
+        }
+        let (mut terms, marks) = match from_all.len() < from_none.len() {
+            true => (vec![(Term::Outside, Vec::new())], from_all),
+            false => (Vec::new(), from_none),
+        };
+        for Mark { range, inside } in marks {
+            let around = |term: &Term| !matches!(term, Term::Range(other) if !other.contains(&range));
+            if inside {
+                terms.push((Term::Range(range), Vec::new()));
+            } else if let Some((_, missing)) = terms.iter_mut().rfind(|(term, _)| around(term)) {
+                missing.push(Term::Range(range));
+            }
+        }
+        terms.into_iter().map(|(whole, missing)| except(whole, missing)).collect()
     }
 
     /// The outside addresses of a set, joined where they touch.

@@ -61,12 +61,7 @@ impl Args {
     /// `namespaces` are read, besides the user's own, if the user may not read the whole cluster.
     pub async fn survey(&self, namespaces: &[Name]) -> Result<Survey> {
         if !self.files.is_empty() {
-            return Ok(self.offline(match bundle::read(self)? {
-                Some((Some(facts), _)) if facts.source == Source::Manifests => facts,
-                Some((Some(facts), _)) => Facts { source: Source::Dump, ..facts },
-                Some((None, _)) => bail!("this bundle is of one node, and has none of the cluster's objects"),
-                None => self.read(self.inputs()?)?,
-            }));
+            return Ok(self.offline(self.read(self.inputs()?)?));
         }
         let names_a_cluster = self.kubeconfig.is_some() || self.context.is_some();
         if self.lab.is_some() || (!names_a_cluster && !podwire_lab::running().is_empty()) {
@@ -83,7 +78,12 @@ impl Args {
 
     /// As `kubectl apply` would, puts manifests without a namespace into that of `-n`.
     pub fn read(&self, inputs: &[Input]) -> Result<Facts> {
-        Ok(podwire_source::survey::from_inputs_in(inputs, self.namespace.as_deref())?)
+        Ok(match bundle::read(inputs)? {
+            Some((Some(facts), _)) if facts.source == Source::Manifests => facts,
+            Some((Some(facts), _)) => Facts { source: Source::Dump, ..facts },
+            Some((None, _)) => bail!("this bundle is of one node, and has none of the cluster's objects"),
+            None => podwire_source::survey::from_inputs_in(inputs, self.namespace.as_deref())?,
+        })
     }
 
     pub fn offline(&self, facts: Facts) -> Survey {

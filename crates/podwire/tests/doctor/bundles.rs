@@ -86,3 +86,13 @@ fn a_wrong_call_says_what_to_do_and_exits_with_2() {
     }
     assert_eq!(fs::read_to_string(machine.path("web.yaml")).unwrap(), WEB);
 }
+
+#[test]
+fn reach_compares_two_bundles() {
+    let (machine, deny) =
+        (Machine::new(), "---\n{kind: NetworkPolicy, metadata: {name: deny, namespace: shop}}");
+    machine.says("doctor -f - --bundle before.json", WEB);
+    machine.says("doctor -f - --bundle after.json", &format!("{WEB}{deny}"));
+    machine.says("reach -f before.json --diff before.json", "");
+    assert_eq!(machine.run("reach -f before.json --diff after.json", "").status.code(), Some(1));
+}

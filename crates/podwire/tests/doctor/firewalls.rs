@@ -8,7 +8,7 @@ use podwire_kernel::route::{LinkSpec, Rtnl};
 use podwire_lab::PATIENCE;
 
 use crate::bare_node::{examine, node};
-use crate::support::Machine;
+use crate::support::{Machine, WEB};
 
 const UFW: &str = "
 iptables -P INPUT DROP; iptables -N before; iptables -N not-local; iptables -N user; iptables -A INPUT -j before
@@ -132,4 +132,18 @@ fn firewalld_and_ufw_are_told_in_their_own_words() {
     );
     wire.node.shell(&format!("nft flush ruleset\n{}", UFW.replace("user", "ufw-user-input")));
     assert_eq!(examine(&wire.node).script(), "ufw allow 8472/udp");
+}
+
+#[test]
+fn one_fix_opens_both_families_and_every_hook_that_leads_to_the_drop() {
+    let lab = Machine::with_lab("--families dual", WEB);
+    let rules = "nft 'table inet site {
+        chain common { ct state established,related accept; iif lo accept; udp dport 8472 accept
+            meta l4proto { icmp, ipv6-icmp } accept; drop; }
+        chain in { type filter hook input priority 0; jump common; }
+        chain through { type filter hook forward priority 0; jump common; }
+    }'";
+    lab.shell_on("node-0", rules);
+    lab.shell_on("node-0", &lab.finds(&["dataplane/firewall-drop"; 2]).script());
+    lab.finds(&[]);
 }

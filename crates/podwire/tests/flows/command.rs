@@ -60,6 +60,9 @@ fn filters_narrow_what_the_agent_sends() {
         matches!(lab.ask(0, Request::Flows(query)).unwrap(), Reply::Flows(batch) if batch.entries.len() == 1)
     );
 
+    let hint = flows(&lab, 0, "--no-follow --pod web").output().unwrap().stderr;
+    assert!(String::from_utf8_lossy(&hint).contains("its pods are 'web-*'"));
+
     for (words, complaint) in [
         ("--since yesterday", "such as 90s"),
         ("--since=-5m", "such as 90s"),

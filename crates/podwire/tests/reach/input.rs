@@ -12,7 +12,8 @@ fn every_form_gives_the_same_answer() {
     let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
     let helm =
         format!("---\n# Source: shop/templates/empty.yaml\n---\n# Source: shop/templates/all.yaml\n{SHOP}");
-    let forms: [&[(&str, &str)]; 5] = [
+    let pulled = format!("Pulled: registry.example/shop:1.0.0\nDigest: sha256:4f2a\n{helm}");
+    let forms: [&[(&str, &str)]; 6] = [
         &[
             ("in/a.yml", first),
             ("in/below/b.yaml", rest),
@@ -23,6 +24,7 @@ fn every_form_gives_the_same_answer() {
         &[("in", &format!("{list:#}"))],
         &[("in", &serde_saphyr::to_string(&list).unwrap())],
         &[("-", &helm)],
+        &[("-", &pulled)],
     ];
     for files in forms {
         let ended = reach(files, if files[0].0 == "-" { "-f - -o json" } else { "-f in -o json" });
@@ -95,4 +97,12 @@ fn a_question_about_nothing_is_an_error_and_not_an_empty_answer() {
         let ended = reach(&[("-", text)], &format!("-f - {arguments}"));
         assert!(ended.code == 2 && ended.errors.contains(words), "{}", ended.errors);
     }
+}
+
+#[test]
+fn a_kustomization_is_not_passed_over_in_silence() {
+    let files =
+        [("in/shop.yaml", SHOP), ("in/kustomization.yaml", "namespace: prod\nresources: [shop.yaml]")];
+    let errors = reach(&files, "-f in").errors;
+    assert!(errors.contains("in/kustomization.yaml: a kustomization is not applied"), "{errors}");
 }

@@ -60,3 +60,27 @@ fn a_name_stays_data() {
         assert!(text.contains(shown) && !text.contains('\x1b'), "{text}");
     }
 }
+
+#[test]
+fn f28_a_range_with_exceptions_is_one_line() {
+    let rules = "ingress: [{from: [{ipBlock: {cidr: '2001:db8::/32', except: ['2001:db8:1::/48']}},
+        {ipBlock: {cidr: 172.16.0.0/12, except: [172.17.0.0/16]}}, {ipBlock: {cidr: 172.17.2.0/24}}]}]";
+    let files = [("open", &*pod("a", "")), ("shut", &*(pod("a", "") + &policy("a", rules)))];
+    let clients = |arguments| {
+        let table = reach(&files, arguments).out;
+        let cells = table.lines().flat_map(|line| line.split("  ").map(str::trim));
+        Vec::from_iter(cells.filter(|cell| cell.contains("172.") || cell.contains("::")).map(String::from))
+    };
+    assert_eq!(
+        clients("-f shut"),
+        ["172.16.0.0/12 but 172.17.0.0/16", "172.17.2.0/24", "2001:db8::/32 but 2001:db8:1::/48"]
+    );
+    assert_eq!(
+        clients("-f open --diff shut"),
+        [
+            "any outside address but 172.16.0.0/12, 2001:db8::/32",
+            "172.17.0.0/16 but 172.17.2.0/24",
+            "2001:db8:1::/48"
+        ]
+    );
+}

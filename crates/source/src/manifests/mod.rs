@@ -149,6 +149,10 @@ fn unpack(file: &Arc<str>, body: Node, implied: Option<&str>, manifests: &mut Ve
     if !body.is_map() {
         return Err(root.error("this is not a manifest; expected fields such as kind and metadata"));
     }
+    // Some versions of `helm template oci://...` begin their output with these two lines.
+    if root.has("Pulled") && root.has("Digest") && !root.has("kind") {
+        return Ok(());
+    }
     let kind = (root.text("kind")?.or(implied.map(String::from)).filter(|kind| !kind.is_empty()))
         .ok_or_else(|| root.error("this document has no kind; add one, as in `kind: Service`"))?;
     if !kind.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {

@@ -33,6 +33,7 @@ pub fn from_inputs(inputs: &[Input]) -> Result<Facts, Errors> {
 pub fn from_inputs_in(inputs: &[Input], namespace: Option<&str>) -> Result<Facts, Errors> {
     let (mut collector, mut dump) = (Collector::default(), None::<Dump>);
     let (mut waiting, mut values, mut count) = (Vec::new(), 0, 0);
+    collector.facts.warnings.extend(kustomization(inputs));
     manifests::for_each(inputs, |mut manifest| {
         count += 1;
         namespace.into_iter().for_each(|namespace| manifest.default_namespace(namespace));
@@ -66,6 +67,14 @@ pub fn from_inputs_in(inputs: &[Input], namespace: Option<&str>) -> Result<Facts
     }
     simulate(waiting, &mut collector.facts.warnings)?.collect(&mut collector);
     Ok(Facts { source: Source::Manifests, ..collector.finish() })
+}
+
+/// Its namespace, labels and patches would change which policy selects what.
+fn kustomization(inputs: &[Input]) -> Option<String> {
+    let input = inputs.iter().find(|it| Path::new(&it.name).file_stem() == Some("kustomization".as_ref()))?;
+    let cause = "a kustomization is not applied, and the files are read as they are; \
+                 pipe `kubectl kustomize FOLDER` into `-f -`";
+    Some(Origin { file: input.name.as_str().into(), line: None }.error(cause).to_string())
 }
 
 /// A policy that is passed over, or lands elsewhere than meant, makes the cluster look other than it is.

@@ -8,9 +8,8 @@ use anyhow::{Context, Result, ensure};
 use podwire_diagnose::doctor::{Observed, gist};
 use podwire_model::Printable;
 use podwire_model::facts::Facts;
+use podwire_source::manifests::Input;
 use serde::{Deserialize, Serialize};
-
-use crate::cli::survey;
 
 const FORMAT: u32 = 1;
 /// The first key, by which a bundle is told from manifests.
@@ -78,9 +77,8 @@ fn is_bundle(text: &str) -> bool {
         || fields.contains(MARK) && serde_json::from_str::<Version>(text).is_ok()
 }
 
-/// Nothing unless `-f` names a bundle.
-pub fn read(args: &survey::Args) -> Result<Option<(Option<Facts>, Observed)>> {
-    let inputs = args.inputs()?;
+/// Nothing unless one of the inputs is a bundle.
+pub fn read(inputs: &[Input]) -> Result<Option<(Option<Facts>, Observed)>> {
     let Some(input) = inputs.iter().find(|input| input.named && is_bundle(&input.text)) else {
         return Ok(None);
     };

@@ -88,7 +88,7 @@ async fn gather(args: &Args, progress: &Progress) -> Result<(Option<Facts>, Obse
         return Ok((None, Observed::default()));
     }
     progress.step("Reading the cluster", 0);
-    if let Some(saved) = bundle::read(&args.survey)? {
+    if let Some(saved) = bundle::read(args.survey.inputs()?)? {
         return Ok(saved);
     }
     let survey = args.survey.survey(&[]).await?;

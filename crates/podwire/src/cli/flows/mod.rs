@@ -72,6 +72,7 @@ async fn recall(
 ) -> Result<ExitCode> {
     let (mut entries, mut incomplete, mut code) = (Vec::new(), Vec::new(), ExitCode::SUCCESS);
     let since = query.since_millis.is_some();
+    let exact_pod = query.filter.pod.clone().filter(|name| !name.ends_with('*'));
     for Answer { node, outcome } in asked.ask_all(&Request::Flows(query), pick).await {
         match outcome {
             Ok(batch) => {
@@ -85,6 +86,9 @@ async fn recall(
         }
     }
     tell_incomplete(&incomplete);
+    if let Some(name) = exact_pod.filter(|_| entries.is_empty()) {
+        tell(format_args!("no record matches; if {name} is a workload, its pods are '{name}-*'"));
+    }
     directory.name(&mut entries).await;
     entries.sort_by_key(|entry| entry.unix_millis());
     printer.print(&entries).await?;

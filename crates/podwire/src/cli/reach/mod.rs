@@ -71,7 +71,7 @@ fn answer(args: &Args) -> Result<ExitCode> {
     let options = Options { grouping, as_enforced: args.as_enforced };
 
     let other = (!args.diff.is_empty())
-        .then(|| args.survey.read(&manifests::load_up_to(&args.diff, manifests::MAX_DUMP_BYTES)?))
+        .then(|| visible(args.survey.read(&manifests::load_up_to(&args.diff, manifests::MAX_DUMP_BYTES)?)?))
         .transpose()?;
     let named = args.workloads.iter().filter_map(|text| Some(text.split_once('/')?.0.into()));
     let before = visible(block_on(args.survey.survey(&Vec::from_iter(named)))?.facts)?;
