@@ -44,6 +44,11 @@ impl Fix {
         Fix::command(summary, ["kubectl"].into_iter().chain(namespace).chain(words))
     }
 
+    /// Unlike the other verbs, `logs` takes a second word for the name of a container.
+    pub fn logs(summary: impl Display, pod: &ObjectName) -> Fix {
+        Fix::command(summary, ["kubectl", "-n", &pod.namespace, "logs", &pod.name])
+    }
+
     /// A list is a JSON patch, and anything else a merge patch.
     pub fn patch(summary: impl Display, kind: &str, object: &ObjectName, patch: Value) -> Fix {
         let style = if patch.is_array() { "--type=json" } else { "--type=merge" };

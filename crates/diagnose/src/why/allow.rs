@@ -2,10 +2,10 @@
 
 use ipnet::IpNet;
 use podwire_model::dns::DNS_PORT;
-use podwire_model::facts::Pod;
-use podwire_model::labels::Selector;
+use podwire_model::facts::{Pod, Source};
+use podwire_model::labels::{Labels, Selector};
 use podwire_model::policy::{Direction, Policy, Tier};
-use podwire_model::{Name, Protocol};
+use podwire_model::{Family, Name, Protocol};
 use serde_json::{Value, json};
 
 use super::Walk;
@@ -14,10 +14,44 @@ use crate::{Fix, near};
 
 /// Behind every other Admin policy, and still ahead of all NetworkPolicies.
 const LAST_PRIORITY: u16 = 1000;
+/// More nodes than this are not listed one by one.
+const MOST_NODES: usize = 32;
+/// For a pod that has no label to be selected by.
+const OWN_LABEL: &str = "podwire.io/name";
+const MAX_LABEL_BYTES: usize = 63;
 
 impl Walk<'_> {
     /// `denier` is the ClusterNetworkPolicy with a rule against it, which only another can overrule.
     pub(super) fn allow(&self, crossing: &Crossing, denier: Option<&Policy>) -> Fix {
+        let mut fix = self.policy_for(crossing, denier);
+        let peer = if let Party::Pod(pod) = crossing.peer { Some(pod) } else { None };
+        for pod in peer.into_iter().chain([crossing.pod]).filter(|pod| near::lasting(&pod.labels).is_empty())
+        {
+            let patch = json!({"metadata": {"labels": labels(pod)}});
+            let summary = format!("give {} the label {}", pod.workload, near::selector_of(&labels(pod)));
+            let labelling = match pod.workload.kind.as_str() {
+                "Pod" => Fix::patch(summary, "pod", &pod.name, patch),
+                _ => Fix::patch_template(summary, pod, patch),
+            };
+            fix.summary = format!("{}, and {}", labelling.summary, fix.summary);
+            fix.commands.extend(labelling.commands);
+        }
+        if self.cluster.source == Source::Manifests && matches!(crossing.peer, Party::Node(..)) {
+            fix.summary += " (manifests have no nodes' addresses: put in the real ones)";
+        }
+        fix
+    }
+
+    /// The addresses of all nodes, where an outside client may come by any and takes on its address.
+    fn entrances(&self, crossing: &Crossing) -> Option<Vec<IpNet>> {
+        let Party::Node(_, address) = crossing.peer else { return None };
+        let nodes = &self.cluster.nodes;
+        let addresses = nodes.iter().filter_map(|node| Family::of(address).first(&node.addresses));
+        (self.source.node.is_none() && nodes.len() <= MOST_NODES)
+            .then(|| addresses.map(IpNet::from).collect())
+    }
+
+    fn policy_for(&self, crossing: &Crossing, denier: Option<&Policy>) -> Fix {
         let Crossing { direction, pod, peer, passage } = crossing;
         let ports = match peer {
             Party::ClusterDns => vec![(Protocol::Udp, DNS_PORT), (Protocol::Tcp, DNS_PORT)],
@@ -27,7 +61,9 @@ impl Walk<'_> {
             if *direction == Direction::Egress { ("to", "egress") } else { ("from", "ingress") };
         let domain =
             passage.names.last().filter(|_| matches!(peer, Party::Address(it) if it.is_unspecified()));
+        let entrances = self.entrances(crossing);
         let other = match (peer, domain) {
+            _ if entrances.is_some() => "nodes".into(),
             (_, Some(domain)) => domain.to_string(),
             (Party::Pod(pod), _) => called(pod),
             (Party::ClusterDns, _) => "dns".into(),
@@ -44,24 +80,29 @@ impl Walk<'_> {
             }
             Party::Node(..) | Party::Address(_) => None,
         };
-        let range = match peer {
-            Party::Node(_, address) | Party::Address(address) => json!(IpNet::from(*address)),
-            _ => Value::Null,
-        };
+        let ranges = entrances.unwrap_or_else(|| match peer {
+            Party::Node(_, address) | Party::Address(address) => vec![IpNet::from(*address)],
+            _ => Vec::new(),
+        });
         let (own, verb) = (called(pod), if *direction == Direction::Egress { "send" } else { "accept" });
         let summary = match (peer, passage.port) {
             (Party::ClusterDns, _) => format!("let {own} reach cluster DNS"),
+            (Party::Node(..), Some((protocol, port))) if self.source.node.is_none() => format!(
+                "let {own} accept {port}/{protocol} from {other}, which admits every outside client that comes that way"
+            ),
             (_, Some((protocol, port))) => format!("let {own} {verb} {port}/{protocol} {field} {other}"),
             (_, None) => format!("let {own} {verb} ping {field} {other}, which opens every port as well"),
         };
 
         if denier.is_none() && domain.is_none() {
-            let peer = match pods {
-                Some((namespace, pods)) if namespace == pod.name.namespace => json!({"podSelector": pods}),
-                Some((namespace, pods)) => selection(&namespace, pods),
-                None => json!({"ipBlock": {"cidr": range}}),
+            let peers = match pods {
+                Some((namespace, pods)) if namespace == pod.name.namespace => {
+                    vec![json!({"podSelector": pods})]
+                }
+                Some((namespace, pods)) => vec![selection(&namespace, pods)],
+                None => ranges.iter().map(|range| json!({"ipBlock": {"cidr": range}})).collect(),
             };
-            let mut rule = json!({field: [peer]});
+            let mut rule = json!({field: peers});
             if !ports.is_empty() {
                 rule["ports"] = ports
                     .iter()
@@ -81,7 +122,7 @@ impl Walk<'_> {
         let peer = match (pods, domain) {
             (Some((namespace, pods)), _) => json!({"pods": selection(&namespace, pods)}),
             (_, Some(domain)) => json!({"domainNames": [domain]}),
-            _ if *direction == Direction::Egress => json!({"networks": [range]}),
+            _ if *direction == Direction::Egress => json!({"networks": ranges}),
             _ => return Fix::words("narrow the rule that denies it"),
         };
         let mut rule = json!({"action": "Accept", field: [peer]});
@@ -122,7 +163,17 @@ fn called(pod: &Pod) -> String {
 
 /// Selects the pod and its successors.
 fn like(pod: &Pod) -> Value {
-    near::selector_json(&near::selector_of(&near::lasting(&pod.labels)))
+    near::selector_json(&near::selector_of(&labels(pod)))
+}
+
+/// Never empty, since a selector without labels would open or isolate the whole namespace.
+fn labels(pod: &Pod) -> Labels {
+    let lasting = near::lasting(&pod.labels);
+    if !lasting.is_empty() {
+        return lasting;
+    }
+    let name: String = pod.workload.name.chars().take(MAX_LABEL_BYTES).collect();
+    Labels::from_iter([(OWN_LABEL, name.trim_end_matches(['-', '.']))])
 }
 
 fn selection(namespace: &Name, pods: Value) -> Value {

@@ -40,7 +40,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// A word that is the name of no Service may be that of a pod or a node.
+    /// A word that is the name of no Service may be that of a node or, outside a URL, of a pod.
     fn object_called(&mut self, name: &str) -> Option<Object<'a>> {
         if self.cluster.services.iter().any(|service| service.name.name == name) {
             return None;
@@ -49,7 +49,7 @@ impl<'a> Walk<'a> {
             let reference = Reference { namespace: None, kind: Some(kind), name: name.into() };
             find(self.cluster, &reference, &self.home().into(), false).ok().map(|object| (kind, object))
         };
-        let (kind, object) = of_kind("Pod").or_else(|| of_kind("Node"))?;
+        let (kind, object) = of_kind("Pod").filter(|_| !self.question.is_url).or_else(|| of_kind("Node"))?;
         let text = format!(
             "{name} is taken to mean the {kind}; cluster DNS has no such name, so the client needs its address"
         );

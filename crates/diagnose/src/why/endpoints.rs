@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use podwire_model::cluster::Endpoint;
+use podwire_model::cluster::{Endpoint, TrafficPolicy};
 use podwire_model::facts::{Service, Slice};
 use podwire_model::tables::Action;
 use podwire_model::{Kind, ObjectName, Protocol};
+use serde_json::json;
 
 use super::report::some_of;
 use super::vacancy::rebuild;
@@ -26,7 +27,32 @@ impl<'a> Walk<'a> {
         };
         let step = self.count(service, &backends);
         self.steps.push(step);
+        self.steps.extend(self.stranded_siblings(door));
         Ok(backends)
+    }
+
+    /// Under a Local policy the one pod that is tried does not speak for those on other nodes.
+    fn stranded_siblings(&self, door: &Door) -> Option<Step> {
+        let service = door.service;
+        if service.internal_policy != TrafficPolicy::Local || !service.cluster_ips.contains(&door.address) {
+            return None;
+        }
+        let served: BTreeSet<_> = self
+            .listed(service)
+            .filter(|(_, it, _)| it.ready)
+            .filter_map(|(_, it, _)| it.node.as_ref())
+            .collect();
+        let running = self.source.among.iter().filter(|pod| !pod.addresses.is_empty() && !pod.is_finished());
+        let stranded: Vec<_> =
+            running.filter(|pod| pod.node != door.node && !served.contains(&pod.node)).collect();
+        let text = format!(
+            "it fails from {}: Service {} has internalTrafficPolicy Local, and no endpoint there",
+            some_of(stranded.iter().map(|pod| format!("{} on {}", pod.name.name, pod.node))),
+            service.name
+        );
+        let patch = json!({"spec": {"internalTrafficPolicy": "Cluster"}});
+        let fix = Fix::patch("let each node use the others' endpoints", "service", &service.name, patch);
+        (!stranded.is_empty()).then(|| Step::warning(Layer::Endpoints, text).with_fix(fix))
     }
 
     /// A headless Service's name gives the endpoints' own addresses, so no port is translated.

@@ -19,8 +19,8 @@ pub(super) struct Source<'a> {
     /// Absent outside the cluster.
     pub node: Option<Name>,
     pub addresses: Vec<IpAddr>,
-    /// How many pods FROM names.
-    among: usize,
+    /// All the pods that FROM names.
+    pub among: Vec<&'a Pod>,
     /// A workload that has no pod.
     idle: Option<&'a Pod>,
 }
@@ -32,11 +32,14 @@ impl<'a> Source<'a> {
             pod: None,
             node: None,
             addresses,
-            among: 1,
+            among: Vec::new(),
             idle: None,
         };
         let object = match from {
             End::Address(address) => match (cluster.pods_at(*address).next(), node_at(cluster, *address)) {
+                (Some(pod), _) if pod.invented => {
+                    return Err(format!("manifests do not say whose address {address} is; name the pod"));
+                }
                 (Some(pod), _) => Object::Pods(vec![pod]),
                 (_, Some(node)) => Object::Node(node),
                 _ => return Ok(outside(address.to_string(), vec![*address])),
@@ -50,7 +53,7 @@ impl<'a> Source<'a> {
             Object::Pods(pods) => {
                 let fitness = |pod: &&Pod| (pod.addresses.is_empty(), pod.terminating, !pod.ready);
                 let pod = pods.iter().copied().min_by_key(fitness).unwrap_or(pods[0]);
-                let (node, among) = (Some(pod.node.clone()), pods.len());
+                let (node, among) = (Some(pod.node.clone()), pods);
                 Source { pod: Some(pod), node, among, ..outside(pod.name.to_string(), pod.addresses.clone()) }
             }
             Object::Idle(template) => {
@@ -93,11 +96,21 @@ impl<'a> Source<'a> {
     pub fn step(&self, cluster: &Cluster) -> Step {
         let (label, addresses) = (&self.label, some_of(&self.addresses));
         let Some(pod) = self.pod else {
+            let has_range = |node: &&facts::Node| {
+                node.pod_ranges.iter().any(|range| self.addresses.iter().any(|it| range.contains(it)))
+            };
+            let knows_pods =
+                cluster.source != facts::Source::Manifests && cluster.gap(Kind::Pod, "").is_none();
             return match (self.idle, &self.node) {
                 (Some(template), _) => idle(Layer::Pod, template),
                 (_, Some(node)) => {
                     Step::ok(Layer::Pod, format_args!("the client is the node {node}, {addresses}"))
                 }
+                _ if knows_pods && let Some(node) = cluster.nodes.iter().find(has_range) => Step::broken(
+                    Layer::Pod,
+                    format_args!("no pod has the address {label}, of {}'s range", node.name),
+                    Fix::words("name the client's workload, which outlasts its pods and their addresses"),
+                ),
                 _ => Step::ok(
                     Layer::Pod,
                     format_args!("{label} is no pod's or node's, so the client is outside"),
@@ -110,8 +123,8 @@ impl<'a> Source<'a> {
             (false, true) => format!("is on the host's network of {}, {addresses}", pod.node),
             (false, false) => format!("is on {} with the address {addresses}", pod.node),
         };
-        let others =
-            (self.among > 1).then(|| format!("it stands for the {} pods of {}", self.among, pod.workload));
+        let others = (self.among.len() > 1)
+            .then(|| format!("of the {} pods of {}, only this one is tried", self.among.len(), pod.workload));
         match trouble(cluster, pod) {
             Some(step) if pod.addresses.is_empty() => step,
             // An init container may be waiting for this very connection.
@@ -149,7 +162,7 @@ pub(super) fn trouble(cluster: &Cluster, pod: &Pod) -> Option<Step> {
     let (cause, fix) = match reason {
         _ if pod.is_finished() => (
             format!("{name} is not running: its phase is {:?}", pod.phase),
-            Fix::kubectl("ask about a pod that runs, or see why this one ended", "logs", "pod", name, &[]),
+            Fix::logs("ask about a pod that runs, or see why this one ended", name),
         ),
         _ if pod.node.is_empty() => {
             (format!("{name} is Pending: it has no node yet"), describe("see what the scheduler lacks"))

@@ -158,12 +158,9 @@ impl<'a> Walk<'a> {
             }
             _ => match backend.pod {
                 Some(pod) => (
-                    Fix::kubectl(
+                    Fix::logs(
                         format_args!("have its program listen on {port}; its log may say why it does not"),
-                        "logs",
-                        "pod",
                         &pod.name,
-                        &[],
                     ),
                     None,
                 ),

@@ -219,7 +219,10 @@ impl<'a> Walk<'a> {
             backends.into_iter().enumerate().map(|(at, it)| self.leg(door, it, at)).collect();
         self.check_dataplane(door, &mut legs);
         self.steps.extend(door.filter(|_| self.source.node.is_none()).map(|door| {
-            let text = format!("the way from the client to {} is outside the cluster", door.node);
+            let text = format!(
+                "not checked: the way from the client to {}, and that node's firewall for it",
+                door.node
+            );
             Step::unchecked(Layer::Route, text)
         }));
         // First, because policy should be judged for the port that was meant.

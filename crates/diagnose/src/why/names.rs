@@ -153,6 +153,7 @@ impl<'a> Walk<'a> {
 
     fn expose(&self, name: &ObjectName) -> Fix {
         let pod = self.cluster.pods_in(&name.namespace).iter().find(|pod| pod.workload.name == name.name);
+        let pod = pod.filter(|pod| !near::lasting(&pod.labels).is_empty());
         let Some((pod, port)) = pod.and_then(|pod| Some((pod, pod.container_ports.first()?))) else {
             return Fix::words("create the Service, or correct the name that the client dials");
         };

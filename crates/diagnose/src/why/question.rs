@@ -50,6 +50,8 @@ pub struct Question {
     pub(super) to: End,
     pub(super) port: Option<Port>,
     pub(super) transport: Transport,
+    /// TO is a URL, whose host a client would look up.
+    pub(super) is_url: bool,
     /// FROM, and TO without its port, as they were typed.
     pub(super) typed: [String; 2],
     /// The options that chose the cluster, for a fix that is to ask differently.
@@ -85,7 +87,12 @@ impl Question {
             return Err(format!("FROM and TO may have at most {MAX_BYTES} bytes"));
         }
         let (host, port) = split_port(to)?;
-        if transport == Transport::Icmp && port.is_some() && !to.contains("://") {
+        let scheme = to.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
+        let transport = match (transport, scheme.as_deref()) {
+            (Transport::Usual, Some("udp")) => Transport::Udp,
+            _ => transport,
+        };
+        if transport == Transport::Icmp && port.is_some() && scheme.is_none() {
             return Err("ICMP has no ports; leave out either the port or --icmp".into());
         }
         Ok(Question {
@@ -93,6 +100,7 @@ impl Question {
             to: End::parse(host)?,
             port: port.filter(|_| transport != Transport::Icmp),
             transport,
+            is_url: scheme.is_some(),
             typed: [from.into(), host.into()],
             options: Vec::new(),
             wait: Duration::from_secs(1),

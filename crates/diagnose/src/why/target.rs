@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use podwire_model::facts::{Pod, Service};
+use podwire_model::facts::{Pod, Service, Source};
 use podwire_model::tables::FrontendKey;
 use podwire_model::{Family, Kind, Name, Protocol};
 
@@ -88,7 +88,12 @@ impl<'a> Walk<'a> {
         {
             return self.through(service, address);
         }
+        let whose =
+            |layer| Step::unknown(layer, format_args!("manifests do not say whose address {address} is"));
         if let Some(pod) = self.cluster.pods_at(address).next() {
+            if pod.invented {
+                return Err(whose(Layer::Pod).into());
+            }
             self.choose_pod_port(pod)?;
             return Ok((None, vec![self.backend_at(address, self.port)]));
         }
@@ -119,7 +124,7 @@ impl<'a> Walk<'a> {
         let by_name = || Fix::words("dial a Service's name, which outlasts its pods and their addresses");
         let step = match (node, in_pod_range, self.port) {
             (Some(node), _, Some((protocol, port))) if NODE_PORTS.contains(&port) && known(Kind::Service) => {
-                self.no_node_port(&node.name, protocol, port)
+                self.no_node_port(&node.name, Family::of(address), protocol, port)
             }
             (None, Some(node), _) if known(Kind::Pod) => Some(Step::broken(
                 Layer::Pod,
@@ -139,6 +144,10 @@ impl<'a> Walk<'a> {
             _ => None,
         };
         match step {
+            // Their ranges are made up, so the address may as well be an outside host's.
+            Some(step) if node.is_none() && self.cluster.source == Source::Manifests => {
+                Err(whose(step.layer).into())
+            }
             Some(step) => Err(step.into()),
             None if node.is_none() && self.source.node.is_none() => {
                 Err(Stop::WrongCall("neither end is in the cluster".into()))
@@ -148,7 +157,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Absent if a program on the node has that port.
-    fn no_node_port(&self, node: &Name, protocol: Protocol, port: u16) -> Option<Step> {
+    fn no_node_port(&self, node: &Name, family: Family, protocol: Protocol, port: u16) -> Option<Step> {
         let listeners = self.listeners_in(node, podwire_model::probe::Place::Node);
         if listeners
             .is_ok_and(|all| all.iter().any(|it| it.protocol == protocol && it.address.port() == port))
@@ -162,7 +171,14 @@ impl<'a> Walk<'a> {
             .flat_map(|service| service.ports.iter().map(move |port| (service, port)));
         let near = ports
             .filter_map(|(service, it)| Some((service, it.protocol, it.node_port?)))
-            .min_by_key(|it| it.2.abs_diff(port));
+            .min_by_key(|it| (it.2.abs_diff(port), it.1 != protocol));
+        if let Some((service, ..)) = near.filter(|it| (it.1, it.2) == (protocol, port))
+            && family.first(&service.cluster_ips).is_none()
+        {
+            return Some(
+                self.other_family(service).because([format!("so its NodePort is closed to {family}")]),
+            );
+        }
         let fix = near.map_or(Fix::words("give a Service the type NodePort"), |(_, protocol, port)| {
             self.question.redial_port(protocol, port)
         });

@@ -239,14 +239,15 @@ impl Walk<'_> {
             podwire_model::Family::of(leg.client).first(&self.cluster.node(entry)?.addresses)
         });
         let client = range(client.unwrap_or(leg.client));
-        // Past its translation, a Service's address is no longer on the packet.
-        let server = Some(range(leg.backend.address)).filter(|_| Some(leg.backend.address) != self.dialled);
+        let server = range(leg.backend.address);
+        // Past its translation, a Service's address is no longer on the packet, and only conntrack has it.
+        let translated = Some(leg.backend.address) == self.dialled;
         let (port, ipv4) = match sight.wrapped {
             true => (
                 Some((Protocol::Udp, TUNNEL_PORT)),
                 self.underlay_address(node).is_none_or(|it| it.is_ipv4()),
             ),
-            false => (leg.backend.port.filter(|_| server.is_some()), leg.client.is_ipv4()),
+            false => (leg.backend.port, leg.client.is_ipv4()),
         };
         // The `nft` program would leave these tables in a form that `iptables` refuses to read.
         let by_iptables = family.starts_with("ip")
@@ -256,11 +257,7 @@ impl Walk<'_> {
             "on {node}, let it pass, and make that last in the firewall's own configuration"
         ));
         for reply in [false, true].into_iter().filter(|&reply| !(reply && sight.wrapped)) {
-            let ends = [(!reply, Some(&client)), (reply, server.as_ref())];
-            let ends = ends
-                .into_iter()
-                .filter(|_| !sight.wrapped)
-                .filter_map(|(source, range)| Some((source, range?)));
+            let ends = [(!reply, &client), (reply, &server)].into_iter().filter(|_| !sight.wrapped);
             let side = if reply { "sport" } else { "dport" };
             let mut rule = String::new();
             for (source, range) in ends {
@@ -278,6 +275,18 @@ impl Walk<'_> {
             if reply {
                 rule +=
                     if by_iptables { "-m conntrack --ctstate ESTABLISHED " } else { "ct state established " };
+            }
+            if let Some((protocol, port)) = port.filter(|_| reply && translated) {
+                let protocol = protocol.lowercase();
+                rule = match by_iptables {
+                    true => format!(
+                        "-p {protocol} -m conntrack --ctorigsrc {client} --ctorigdst {server} --ctorigdstport {port}"
+                    ),
+                    false => format!(
+                        "meta l4proto {protocol} ct original {ip} saddr {client} ct original {ip} daddr {server} \
+                         ct original proto-dst {port}"
+                    ),
+                };
             }
             let (head, tail): (&[&str], _) = match by_iptables {
                 true => (&[program, "-t", table, "-I", chain], "-j ACCEPT"),

@@ -177,8 +177,11 @@ impl Walk<'_> {
                 agrees: None,
             };
         };
+        let door_fails = at_door
+            .filter(|it| !matches!(it, Response::Answered(_)) && self.steps.iter().any(Step::is_broken));
         let by_stand_in = sent
             .first()
+            .filter(|_| door_fails.is_none())
             .and_then(|(leg, _)| leg.entry.as_ref())
             .filter(|&entry| Some(entry) != self.source.node.as_ref());
         let from =
@@ -189,8 +192,6 @@ impl Walk<'_> {
                 Response::Answered(after) => Some(*after),
                 _ => None,
             });
-        let door_fails = at_door
-            .filter(|it| !matches!(it, Response::Answered(_)) && self.steps.iter().any(Step::is_broken));
         let (status, what) = match (slowest.max(), door_fails.unwrap_or(first)) {
             _ if 0 < arrived && arrived < sent.len() => {
                 (Status::Broken, format!("reached {arrived} of {} backends", sent.len()))

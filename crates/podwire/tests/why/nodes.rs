@@ -80,6 +80,27 @@ fn f36_another_firewall_is_named_with_its_table_and_chain() {
 }
 
 #[test]
+fn a_node_port_is_opened_alone_in_a_firewall_and_in_the_clients_family() {
+    let door = "Service door {type: NodePort, selector: {app: web}, ports: [{port: 80, targetPort: http, nodePort: 30080}]}";
+    let mut world = World::lab(&app_with(&[door]), &Family::BOTH, Settings::default());
+    let question = "client 192.168.77.11:30080";
+    for rule in [
+        "nft 'table inet corp { chain early { type filter hook prerouting priority raw; tcp dport 30080 drop; }; }'",
+        "iptables -A FORWARD -m conntrack --ctorigdstport 30080 -j DROP",
+    ] {
+        world.on("node-1", rule);
+        let report = world.finds(question, "blocked", "dataplane", "another firewall on node-1");
+        let commands = report["fix"]["commands"].as_array().unwrap();
+        assert!(commands.iter().all(|it| it.as_str().unwrap().contains("30080")), "{report:#}");
+        assert!(report["probe"]["text"].as_str().unwrap().contains("from default/client-0"), "{report:#}");
+        world.cure(question, &report);
+    }
+    let report =
+        world.finds("client [fd00:77::b]:30080", "blocked", "service", "no address of the client's family");
+    assert!(report["fix"]["commands"].to_string().contains("PreferDualStack"), "{report:#}");
+}
+
+#[test]
 fn a_blocked_tunnel_port_is_found_on_the_wire_and_on_the_host() {
     let world = lab(|_| {});
     let block = |rule: &str| {

@@ -77,17 +77,75 @@ fn an_outside_name_is_judged_where_its_address_does_not_matter() {
 }
 
 #[test]
+fn an_address_that_manifests_do_not_give_is_not_taken_for_a_fault() {
+    let world = World::offline(APP);
+    world.finds("client 10.100.3.4:5432", "unknown", "service", "do not say whose address 10.100.3.4 is");
+    for address in ["10.244.1.2", "10.244.1.99"] {
+        world.finds(&format!("client {address}:80"), "unknown", "pod", "do not say whose address");
+    }
+}
+
+#[test]
+fn a_url_names_its_protocol_and_a_host_that_is_looked_up() {
+    let world = World::offline(APP);
+    world.finds("client udp://web:80", "blocked", "service", "has no port 80/UDP");
+    world.finds("client http://web-a:8080", "blocked", "dns", "there is no Service default/web-a");
+}
+
+#[test]
+fn the_fix_for_a_pod_without_labels_leaves_its_neighbours_as_they_were() {
+    let bare = "---\n{kind: Pod, metadata: {name: bare}}\n";
+    let mut world =
+        World::offline(&(app_with(&["NetworkPolicy web {podSelector: {matchLabels: {app: web}}}"]) + bare));
+    let report = world.finds("bare web", "blocked", "ingress-policy", "from pod/bare");
+    world.cure("bare web", &report);
+    world.finds("client web", "blocked", "ingress-policy", "from deployment/client");
+
+    let unlabelled =
+        "NetworkPolicy bare {podSelector: {matchExpressions: [{key: app, operator: DoesNotExist}]}}";
+    let mut world = World::offline(&(app_with(&[unlabelled]) + bare));
+    let report = world.finds("client bare:80", "blocked", "ingress-policy", "pod/bare is isolated");
+    world.cure("client bare:80", &report);
+    world.works("bare web");
+}
+
+#[test]
+fn the_fix_for_an_outside_client_holds_by_whichever_node_it_comes() {
+    let mut world = World::offline(&app_with(&[
+        "Service door {type: NodePort, selector: {app: web}, ports: [{port: 80, targetPort: http, nodePort: 30080}]}",
+        "NetworkPolicy deny {podSelector: {}}",
+    ]));
+    let report = world.finds("203.0.113.9 door", "blocked", "ingress-policy", "from the node node-0");
+    assert!(report["fix"]["summary"].as_str().unwrap().contains("admits every outside client"));
+    world.cure("203.0.113.9 door", &report);
+    world.works("203.0.113.9 node-1:30080");
+}
+
+#[test]
+fn a_workload_is_warned_of_its_pods_that_a_local_service_leaves_out() {
+    let world = World::offline(&app_with(&[
+        "Deployment many {replicas: 2, template: {metadata: {labels: {app: many}}}}",
+        "Service near {internalTrafficPolicy: Local, selector: {app: near}, ports: [{port: 80}]}",
+        "Pod near {nodeName: node-0}",
+    ]));
+    let text = world.text("many near");
+    assert!(text.contains("it fails from many-1 on node-1"), "{text}");
+}
+
+#[test]
 fn a_dump_shows_pods_that_do_not_run_and_a_slice_that_disagrees() {
     let mut world = World::offline(DUMP);
     for (question, cause) in [
         ("stuck web", "default/stuck has no address: it is in ContainerCreating"),
         ("homeless web", "default/homeless is Pending"),
         ("done web", "its phase is Succeeded"),
+        ("10.0.0.77 web", "no pod has the address 10.0.0.77"),
         ("client stuck:80", "default/stuck has no address"),
         ("client crashing:80", "a container is in CrashLoopBackOff"),
     ] {
         world.finds(question, "blocked", "pod", cause);
     }
+    assert!(world.text("done web").contains("kubectl -n default logs done\n"));
     assert!(world.text("homeless web").contains(r"0/1 nodes are available\u{1b}[2J"));
     let report = world.finds(
         "client web",
