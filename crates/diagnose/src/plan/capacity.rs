@@ -82,7 +82,11 @@ pub(super) fn measure(plan: &AddressPlan) -> Capacity {
     per_node.push(limit(max_pods.value.into(), format!("maxPods ({})", max_pods.origin), &[]));
     for family in Family::BOTH {
         let of = |role| plan.of(role).filter(move |range| range.family() == family);
-        let declared = |role| of(role).filter(|range| !range.observed).collect::<Vec<_>>();
+        // A machine's own address says nothing of how many more its network holds.
+        let is_machine =
+            |role, range: ipnet::IpNet| role == Role::Nodes && range.prefix_len() == range.max_prefix_len();
+        let declared =
+            |role| of(role).filter(|it| !it.observed && !is_machine(role, it.range)).collect::<Vec<_>>();
         nodes.extend(blocks(&declared(Role::Pods)));
         nodes.extend(addresses(&declared(Role::Nodes), family));
         services.extend(addresses(&declared(Role::Services), family));

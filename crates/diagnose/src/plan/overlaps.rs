@@ -133,6 +133,13 @@ fn with_the_world(plan: &AddressPlan, range: &Range) -> Option<Finding> {
             let symptom =
                 "unless they are yours, whatever the internet has there is out of reach for pods and nodes";
             (Severity::Warning, "public", "public addresses".into(), symptom, None)
+        } else if plan.installer == Some(Installer::Kind)
+            && meets(DOCKER[1])
+            && plan.of(Role::Nodes).next().is_none()
+        {
+            let symptom = "pods or Services get the addresses of kind's nodes, which then lose each other";
+            let network = Evidence::new("nodes", DOCKER[1], "Docker's usual choice for kind");
+            (Severity::Warning, "docker", "kind's Docker network".into(), symptom, Some(network))
         } else if meets(DOCKER[0]) && !plan.of(Role::Avoid).any(|avoided| overlap(avoided.range, DOCKER[0])) {
             let symptom = "a node that also runs Docker routes these addresses to docker0";
             (

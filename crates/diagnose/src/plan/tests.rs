@@ -17,6 +17,7 @@ fn plan(words: &str) -> AddressPlan {
             ("services", None) => add(Role::Services),
             ("nodes", None) => add(Role::Nodes),
             ("avoid", None) => add(Role::Avoid),
+            ("by", _) if value == "kind" => plan.installer = Some(Installer::Kind),
             ("by", _) => {
                 plan.installer =
                     Some(if value == "kubeadm" { Installer::Kubeadm } else { Installer::OpenShift })
@@ -51,6 +52,9 @@ fn each_fault_is_found_and_nothing_else() {
         ("pods=169.254.0.0/16", "Error reserved"),
         ("pods=172.32.0.0/16", "Warning public"),
         ("pods=172.16.0.0/12", "Warning docker"),
+        ("pods=172.18.0.0/16 by=kind", "Warning docker"),
+        ("pods=172.18.0.0/16 by=kind nodes=172.19.0.0/16", ""),
+        ("pods=10.244.0.0/16 nodes=192.168.1.5/32 nodes=50", ""),
         ("pods=10.244.0.0/12", "Warning host-bits"),
         ("pods=10.244.0.0/25", "Error node-prefix"),
         ("pods=10.244.0.0/16 prefix=31", "Error node-prefix"),
