@@ -34,13 +34,15 @@ struct Survey<'a> {
     collector: RefCell<Collector>,
 }
 
+type Take<'a> = Box<dyn Fn(&mut Collector, Encoded<'_>) + 'a>;
+
 /// One kind, and what of it is wanted.
 struct Query<'a> {
     kind: String,
     rule: Rule,
     namespaced: bool,
     fields: String,
-    take: Box<dyn Fn(&mut Collector, Encoded<'_>) + 'a>,
+    take: Take<'a>,
 }
 
 impl<'a> Query<'a> {

@@ -165,8 +165,11 @@ fn add_missing_slices(facts: &mut Facts) {
     facts.slices.sort_by(|a, b| a.name.cmp(&b.name));
 }
 
+/// Endpoints share a slice if they have one family and the same numbers for the Service's ports.
+type Shape = (Family, Vec<Option<u16>>);
+
 fn slices_of<'a>(service: &Service, pods: impl Iterator<Item = &'a Pod>) -> Vec<Slice> {
-    let mut shapes: BTreeMap<(Family, Vec<Option<u16>>), Slice> = BTreeMap::new();
+    let mut shapes: BTreeMap<Shape, Slice> = BTreeMap::new();
     for pod in pods {
         let numbers = service.ports.iter().zip(&service.targets);
         let numbers: Vec<_> = numbers.map(|(port, target)| target.resolve(port.protocol, pod)).collect();
@@ -183,7 +186,7 @@ fn slices_of<'a>(service: &Service, pods: impl Iterator<Item = &'a Pod>) -> Vec<
         }
     }
     let ObjectName { namespace, name } = &service.name;
-    let finish = |(index, ((_, numbers), slice)): (usize, ((Family, Vec<Option<u16>>), Slice))| {
+    let finish = |(index, ((_, numbers), slice)): (usize, (Shape, Slice))| {
         let ports = service.ports.iter().zip(numbers).filter_map(|(port, number)| {
             Some(EndpointPort { name: port.name.clone(), protocol: port.protocol, port: number? })
         });
