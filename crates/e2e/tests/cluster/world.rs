@@ -258,7 +258,7 @@ pub fn agent_logs(cluster: &Cluster) -> String {
         .concat()
 }
 
-fn built(variable: &str, default: &str) -> Result<String> {
+pub fn built(variable: &str, default: &str) -> Result<String> {
     let path = env::var_os(variable).map_or_else(|| in_repository(default), PathBuf::from);
     ensure!(path.exists(), "{} is missing; run these tests with ./dev test cluster", path.display());
     Ok(path.display().to_string())
