@@ -27,7 +27,8 @@ pub struct Policy {
 
 impl Policy {
     pub fn reference(&self) -> ObjectRef {
-        let kind = if self.tier == Tier::Namespace { Kind::NetworkPolicy } else { Kind::ClusterNetworkPolicy };
+        let kind =
+            if self.tier == Tier::Namespace { Kind::NetworkPolicy } else { Kind::ClusterNetworkPolicy };
         ObjectRef { kind, name: self.name.clone() }
     }
 
@@ -103,7 +104,10 @@ pub enum Effect {
 pub enum Peer {
     Pods(PodSelection),
     /// Without host bits, and all of one family.
-    Block { range: IpNet, except: Vec<IpNet> },
+    Block {
+        range: IpNet,
+        except: Vec<IpNet>,
+    },
     Nodes(Selector),
     /// Only in an egress rule that accepts.
     Domain(DomainPattern),

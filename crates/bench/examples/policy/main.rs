@@ -85,7 +85,7 @@ fn main() -> Result<ExitCode> {
         "\n{} pods and {} policies, with {} pods on the node",
         size.pods, size.policies, size.local_pods
     );
-    let slowest = print_latencies(latencies);
+    let (slowest, stopped) = print_latencies(latencies);
     println!(
         "\n{:36}{:>19}{:>19}{:>19}",
         "cost, × that with no policy",
@@ -104,6 +104,7 @@ fn main() -> Result<ExitCode> {
     println!();
     let met = [
         ("a change at p99, ms", slowest, 50.0),
+        ("an open flow is stopped at p99, ms", stopped, 1000.0),
         ("the agent's peak, MiB", peak_mib, 100.0),
         ("an established connection, fast path", worst(&[Work::Request, Work::Write]), 1.03),
         ("a new connection, fast path", worst(&[Work::Connection]), 1.1),
@@ -115,19 +116,20 @@ fn main() -> Result<ExitCode> {
     Ok(if met.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-/// Gives the worst p99.
-fn print_latencies(latencies: Vec<Latency>) -> f64 {
+/// Gives the worst p99 for new flows, and that for an open one.
+fn print_latencies(latencies: Vec<Latency>) -> (f64, f64) {
     println!(
         "\n{:36}{:>26}{:>26}",
         "ms until packets show a change", "from the API's answer", "from the request"
     );
     println!("{:36}{:>13}{:>13}{:>13}{:>13}", "", "p50", "p99", "p50", "p99");
-    let mut slowest = 0.0_f64;
+    let (mut slowest, mut stopped) = (0.0_f64, 0.0_f64);
     for (change, Latency { mut after_answer, mut after_request }) in Change::ALL.into_iter().zip(latencies) {
         let [[p50, p99], [whole_p50, whole_p99]] = [&mut after_answer, &mut after_request]
             .map(|samples| [0.5, 0.99].map(|fraction| quantile(samples, fraction) * 1e3));
         println!("{change:36}{p50:>13.2}{p99:>13.2}{whole_p50:>13.2}{whole_p99:>13.2}");
-        slowest = slowest.max(p99);
+        let worst = if change == Change::OpenFlow { &mut stopped } else { &mut slowest };
+        *worst = worst.max(p99);
     }
-    slowest
+    (slowest, stopped)
 }

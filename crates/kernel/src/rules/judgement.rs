@@ -9,7 +9,7 @@ use podwire_model::policy::Direction;
 use podwire_model::{Family, Name, Protocol};
 
 use super::skeleton::HAIRPINS;
-use super::{EPOCH_MASK, PICKED_UP_MARK, epoch_stamp};
+use super::{EPOCH_MASK, Layout, PICKED_UP_MARK, epoch_stamp};
 use crate::nft::Field::{self, *};
 use crate::nft::{Chain, Contents, Rule, Set, Tuple, Type, Value, ct};
 
@@ -83,7 +83,7 @@ impl View {
     }
 }
 
-pub(super) fn add(contents: &mut Contents, family: Family, epoch: u8) {
+pub(super) fn add(contents: &mut Contents, family: Family, layout: &Layout) {
     let address = Type::Address(family);
     let gates = View::ALL.into_iter().flat_map(|view| [view.name(), view.after_admin()]);
     let sets = gates.map(|name| (name, Set::verdicts(&[address]))).chain([
@@ -92,9 +92,9 @@ pub(super) fn add(contents: &mut Contents, family: Family, epoch: u8) {
         (LOOKUPS, Set::verdicts(&[address, address, Type::Protocol, Type::Port])),
     ]);
     contents.sets.extend(sets.map(|(name, set)| (Name::const_new(name), set)));
-    contents.insert(EPOCH, Tuple::default().number(epoch_stamp(epoch)), Value::None);
+    contents.insert(EPOCH, Tuple::default().number(epoch_stamp(layout.epoch)), Value::None);
     let chains = gate_chains(family)
-        .chain(forwarded(family, epoch))
+        .chain(forwarded(family, layout))
         .chain(with_the_node(family))
         .chain([related(family)]);
     contents.chains.extend(chains.map(|(name, rules)| (Name::const_new(name), Chain::regular(rules))));
@@ -112,7 +112,7 @@ fn gate_chains(family: Family) -> impl Iterator<Item = (&'static str, Vec<Rule>)
     })
 }
 
-fn forwarded(family: Family, epoch: u8) -> [(&'static str, Vec<Rule>); 3] {
+fn forwarded(family: Family, layout: &Layout) -> [(&'static str, Vec<Rule>); 3] {
     let rule = || Rule::new(family);
     let judge = vec![
         rule().has_bits(CtState, ct::INVALID | ct::UNTRACKED).goto("no_connection"),
@@ -125,8 +125,9 @@ fn forwarded(family: Family, epoch: u8) -> [(&'static str, Vec<Rule>); 3] {
         rule().has_bits(CtMark, PICKED_UP_MARK).jump(View::REVERSED_INGRESS.name()),
         rule().goto("stamp"),
     ];
+    let judge = if layout.has_gates { judge } else { vec![note_pick_up(family), rule().goto("stamp")] };
     let stamp = vec![
-        rule().set_ct_mark(EPOCH_MASK, epoch_stamp(epoch)),
+        rule().set_ct_mark(EPOCH_MASK, epoch_stamp(layout.epoch)),
         first_packet(family).report(Sighting::Opened),
     ];
     let no_connection = [(IifGroup, Saddr), (OifGroup, Daddr)].map(|(link, pod)| {

@@ -67,6 +67,8 @@ pub struct Layout {
     pub localhost_node_ports: bool,
     /// Connections are stamped with it, and the fast path carries no others.
     pub epoch: u8,
+    /// A policy selects some pod of this node. Without any, forwarded packets are spared the asking.
+    pub has_gates: bool,
 }
 
 /// What changed since the last call that succeeded.

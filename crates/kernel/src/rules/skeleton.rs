@@ -38,7 +38,7 @@ pub(super) fn skeleton(family: Family, layout: &Layout) -> Contents {
     skeleton.add_sets(&mut contents);
     let chains = skeleton.guards().into_iter().chain(skeleton.services()).chain(skeleton.masquerade());
     contents.chains.extend(chains.chain(sightings::chains(family)).map(|(name, chain)| (name.into(), chain)));
-    judgement::add(&mut contents, family, layout.epoch);
+    judgement::add(&mut contents, family, layout);
     contents
 }
 
@@ -117,7 +117,6 @@ impl Skeleton<'_> {
         let stamped = rule().bits_are(CtMark, EPOCH_MASK, epoch_stamp(self.layout.epoch));
         let invalid = rule().has_bits(CtState, ct::INVALID).is(IifGroup, POD_LINK_GROUP);
         let mut forward = vec![
-            rule().has_bits(CtState, ct::RELATED).is(IifGroup, POD_LINK_GROUP).jump(RELATED),
             stamped.accept().comment("judged in this epoch"),
             invalid.not_in_set(&[Daddr], NO_MASQUERADE).report(Sighting::Unmasqueraded),
             from_pod().goto(JUDGE),
@@ -127,6 +126,10 @@ impl Skeleton<'_> {
                 .goto(JUDGE)
                 .comment("on its way to another node's backend"),
         ];
+        if self.layout.has_gates {
+            forward
+                .insert(0, rule().has_bits(CtState, ct::RELATED).is(IifGroup, POD_LINK_GROUP).jump(RELATED));
+        }
         let translated = rule().has_bits(CtStatus, ct::DNAT).in_set(&[Daddr], LOCAL_RANGES).goto(FROM_NODE);
         let output = [to_pod().goto(FROM_NODE), translated.comment("oif is from before the translation")];
         let mut input = vec![from_pod().jump(TO_NODE)];

@@ -47,6 +47,7 @@ fn layout(tables: &Tables) -> Layout {
         service_ranges: network.service_ranges.clone(),
         node_port_ranges: list("0.0.0.0/0 ::/0"),
         epoch: 1,
+        has_gates: !tables.policy.subjects.is_empty(),
         ..Layout::default()
     }
 }
@@ -251,7 +252,7 @@ proptest! {
                 }
                 tell(&mut one_by_one, change);
                 let delta = one_by_one.compile();
-                let layout = delta.network.then(|| layout(one_by_one.tables()));
+                let layout = Some(layout(one_by_one.tables())).filter(|layout| layout != rules.layout());
                 let (frontends, cluster_ips, policy) = (&delta.frontends, &delta.cluster_ips, Some(&delta.policy));
                 rules.edit(Edits { layout: layout.as_ref(), frontends, cluster_ips, policy, ..Edits::default() }).unwrap();
             }

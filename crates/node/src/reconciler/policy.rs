@@ -42,7 +42,11 @@ impl Reconciler {
 
     /// For when the kernel may have stamped connections under other rules than the present ones.
     pub(super) fn distrust_stamps(&mut self) {
-        self.epochs.due |= !self.compiler.tables().policy.subjects.is_empty();
+        self.epochs.due |= self.has_gates();
+    }
+
+    pub(super) fn has_gates(&self) -> bool {
+        !self.compiler.tables().policy.subjects.is_empty()
     }
 
     /// Says whether the rules need the new epoch. The fast path has it first, so that it stops carrying

@@ -68,8 +68,8 @@ impl Reconciler {
         if !self.rules_known {
             self.distrust_stamps();
         }
-        let raised = self.raise_epoch();
-        let layout = (replan || raised || !self.rules_known).then(|| self.layout()).flatten();
+        let replan = self.raise_epoch() || replan || self.has_gates() != self.rules.layout().has_gates;
+        let layout = (replan || !self.rules_known).then(|| self.layout()).flatten();
         let layout = layout.filter(|layout| layout != self.rules.layout() || !self.rules_known);
         self.rules_known &=
             layout.as_ref().is_none_or(|layout| layout.families == self.rules.layout().families);
@@ -232,6 +232,7 @@ impl Reconciler {
             node_port_ranges,
             localhost_node_ports: services.localhost_node_ports,
             epoch: self.epochs.current(),
+            has_gates: self.has_gates(),
         })
     }
 }

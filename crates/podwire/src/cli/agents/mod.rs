@@ -82,10 +82,7 @@ impl Agents {
             Way::None(failure) => return Answer { node: node.clone(), outcome: Err(failure.clone()) },
         };
         let outcome = reply.and_then(|line| understand(&line, pick));
-        Answer {
-            node: node.clone(),
-            outcome: outcome.map_err(Failure::of),
-        }
+        Answer { node: node.clone(), outcome: outcome.map_err(Failure::of) }
     }
 }
 
