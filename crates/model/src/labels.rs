@@ -29,6 +29,11 @@ impl Labels {
         self.0.is_empty()
     }
 
+    /// The same for a value and its clones, and for no other while they exist.
+    pub fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
     /// Whether a clone of this value exists.
     pub fn is_shared(&self) -> bool {
         Arc::strong_count(&self.0) > 1

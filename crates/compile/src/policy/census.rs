@@ -149,9 +149,14 @@ impl Census {
         selection: &'a PodSelection,
     ) -> impl Iterator<Item = (IpAddr, &'a Arc<Resident>)> {
         let in_namespace = |name: &Name| selection.namespaces.matches(&self.namespace_labels(name));
+        // The replicas of a workload share their labels, and so one verdict.
+        let mut verdicts = HashMap::default();
+        let mut matches = move |labels: &Labels| {
+            *verdicts.entry(labels.identity()).or_insert_with(|| selection.pods.matches(labels))
+        };
         let listed = (self.listed.iter().filter(move |(name, _)| in_namespace(name)))
             .flat_map(|(_, pods)| pods.values())
-            .filter(|pod| selection.pods.matches(&pod.labels))
+            .filter(move |pod| matches(&pod.labels))
             .flat_map(|pod| pod.addresses.iter().map(move |&address| (address, pod)))
             .filter(|(address, pod)| self.holder(*address).is_some_and(|holder| Arc::ptr_eq(holder, pod)));
         let attached = (self.attached.iter().map(|(&address, pod)| (address, pod)))
