@@ -3,7 +3,9 @@
 use smallvec::SmallVec;
 
 use super::records::{Cursor, keep_while};
-use super::{HEADER, OPT_LENGTH, Query, Question, Rcode, Section, flag, flags, put_opt, rtype, write_u16};
+use super::{
+    Domain, HEADER, OPT_LENGTH, Query, Question, Rcode, Section, flag, flags, put_opt, rtype, write_u16,
+};
 
 /// Turns a draft about the query's question into its reply.
 pub(crate) fn finish(message: &mut Vec<u8>, query: &Query) {
@@ -34,8 +36,7 @@ pub(crate) fn finish(message: &mut Vec<u8>, query: &Query) {
     }
 }
 
-/// The addresses in an answer all belong to the name at the end of its aliases, so their data can
-/// change places while the rest of each record stays.
+/// The data of one name's addresses can change places while the rest of each record stays.
 fn shuffle_addresses(message: &mut [u8], question: &Question) {
     let length = match question.rtype {
         _ if Section::Answer.count(message) < 2 => return,
@@ -44,9 +45,12 @@ fn shuffle_addresses(message: &mut [u8], question: &Question) {
         _ => return,
     };
     let mut places: SmallVec<[usize; 32]> = SmallVec::new();
-    let mut cursor = Cursor::new(message, question.end());
+    let (mut cursor, mut last_owner) = (Cursor::new(message, question.end()), None);
     while let Some(record) = cursor.next(message).filter(|record| record.section == Section::Answer) {
         if record.rtype == question.rtype && record.data.len() == length {
+            if last_owner.replace(record.owner).is_some_and(|last| !same_name(message, last, record.owner)) {
+                places.clear();
+            }
             if let Some(&other) = places.get(rand::random_range(0..=places.len())) {
                 let (earlier, this) = message.split_at_mut(record.data.start);
                 earlier[other..other + length].swap_with_slice(&mut this[..length]);
@@ -54,4 +58,9 @@ fn shuffle_addresses(message: &mut [u8], question: &Question) {
             places.push(record.data.start);
         }
     }
+}
+
+fn same_name(message: &[u8], a: usize, b: usize) -> bool {
+    let same_pointer = message[a] >= 0xc0 && message[a..a + 2] == message[b..b + 2];
+    same_pointer || Domain::expand(message, a) == Domain::expand(message, b)
 }

@@ -98,9 +98,10 @@ fn records_off_the_path_of_aliases_are_not_reported() {
         ]);
         vec![reply]
     });
-    reply_to("www.example", A);
+    // Many times, because addresses are shuffled, and must stay with their names.
+    (0..20).for_each(|_| _ = reply_to("www.example", A));
     reply_to("loop.example", A);
-    assert_eq!(owner.news(), ["www.example cdn.example edge.cdn.example [192.0.2.1] 60"]);
+    assert_eq!(owner.news(), ["www.example cdn.example edge.cdn.example [192.0.2.1] 60"; 20]);
 }
 
 #[test]
