@@ -116,3 +116,39 @@ pub fn a_sound_cluster_is_quiet_and_stuck_pods_are_traced_to_their_cause(world: 
     ensure!(on_node["findings"] == json!([]) && gaps == beyond_the_node, "{on_node:#}");
     Ok(())
 }
+
+pub fn two_pods_with_one_address_are_named(world: &World) -> Result<()> {
+    let cluster = &world.cluster;
+    // Never scheduled, they have no kubelet to correct their statuses.
+    let mut twins = ["twin-a", "twin-b"].map(|name| objects::pod(name, "", "twin"));
+    twins.iter_mut().for_each(|twin| twin["spec"]["schedulerName"] = json!("none"));
+    let status =
+        json!({"status": {"phase": "Running", "podIP": "10.244.200.7", "podIPs": [{"ip": "10.244.200.7"}]}});
+    let duplicates = || {
+        let report = report(world)?;
+        anyhow::Ok(Vec::from_iter(
+            items(&report["findings"]).filter(|it| it["id"] == "duplicate-address").cloned(),
+        ))
+    };
+    cluster.apply(&twins)?;
+    let found = (|| {
+        for twin in ["pod/twin-a", "pod/twin-b"] {
+            cluster.kubectl(&[
+                "-n",
+                NAMESPACE,
+                "patch",
+                twin,
+                "--subresource=status",
+                "-p",
+                &status.to_string(),
+            ])?;
+        }
+        // Young pods get the benefit of the doubt.
+        eventually(90, "doctor to find the twins", || duplicates()?.pop().context("it does not"))
+    })();
+    cluster.kubectl_on(&twins, &["delete", "--force"])?;
+    let found = found?;
+    ensure!(found["layer"] == "pod" && found["cause"] == "2 pods have the address 10.244.200.7", "{found:#}");
+    ensure!(duplicates()?.is_empty(), "the finding outlasts the pods");
+    Ok(())
+}

@@ -44,6 +44,7 @@ const TESTS: &[Test] = &tests! {
         install::the_agent_may_do_no_more_than_it_needs,
         install::bad_values_are_refused_by_name,
         doctor::a_sound_cluster_is_quiet_and_stuck_pods_are_traced_to_their_cause,
+        doctor::two_pods_with_one_address_are_named,
         conformance::pods::pods_reach_all_pods,
         conformance::pods::nodes_reach_all_pods,
         conformance::services::the_api_is_served_on_its_cluster_ip,
