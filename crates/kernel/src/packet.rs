@@ -6,9 +6,9 @@ use etherparse::{IpNumber, LaxIpSlice};
 use podwire_model::Protocol;
 
 const FIN: u8 = 0x01;
-const SYN: u8 = 0x02;
+pub(crate) const SYN: u8 = 0x02;
 const RST: u8 = 0x04;
-const ACK: u8 = 0x10;
+pub(crate) const ACK: u8 = 0x10;
 const TCP_FLAGS_AT: usize = 13;
 const ICMP_HEADER_BYTES: usize = 8;
 

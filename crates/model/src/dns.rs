@@ -38,6 +38,11 @@ pub struct DnsSettings {
 }
 
 impl DnsSettings {
+    /// Whether the server must know all pods of the cluster.
+    pub fn needs_pods(&self) -> bool {
+        self.enabled && self.pod_records == PodRecords::Verified
+    }
+
     /// Keeps the four values that only a restart can change, and takes all others from `other`.
     pub fn with_live_values_of(&self, other: DnsSettings) -> DnsSettings {
         let DnsSettings { enabled, address, domain, pod_records, .. } = self.clone();

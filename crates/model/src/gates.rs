@@ -53,6 +53,11 @@ impl Subject {
         }
     }
 
+    /// Of both gates.
+    pub fn stages(&self) -> impl Iterator<Item = &Arc<Stage>> {
+        self.egress.stages().chain(self.ingress.stages())
+    }
+
     /// The names whose addresses it may reach once it has looked them up.
     pub fn domains(&self) -> impl Iterator<Item = &DomainPattern> {
         self.egress.stages().flat_map(|stage| &stage.clauses).filter_map(|clause| match &clause.peers {

@@ -29,7 +29,7 @@ use anyhow::{Context, Result};
 use podwire_kernel::route::{Monitor, Notice};
 use podwire_model::Name;
 use podwire_model::control::{Reply, Request};
-use podwire_model::dns::{DnsSettings, PodRecords};
+use podwire_model::dns::DnsSettings;
 use podwire_model::settings::Settings;
 use podwire_source::api::{self, Api};
 use podwire_source::{Update, snapshot};
@@ -179,7 +179,7 @@ async fn start_source(
         Source::Api { server, kubeconfig } => {
             let api = Api::connect(api::Options { server, kubeconfig, context: None }).await?;
             let (dns, policies) = (&settings.dns, settings.policy.enabled);
-            let (pod_switch, pods) = watch::channel(dns.enabled && dns.pod_records == PodRecords::Verified);
+            let (pod_switch, pods) = watch::channel(dns.needs_pods());
             let scope = api::Scope {
                 services: settings.services.enabled || dns.enabled,
                 namespaces: dns.enabled || policies,

@@ -247,6 +247,6 @@ fn subject(keeper: &mut Gatekeeper, census: &Census, pod: &Resident) -> Option<S
 }
 
 fn names_other_pods(subject: &Subject, keeper: &Gatekeeper) -> bool {
-    let clauses = subject.egress.stages().chain(subject.ingress.stages()).flat_map(|stage| &stage.clauses);
+    let clauses = subject.stages().flat_map(|stage| &stage.clauses);
     clauses.flat_map(|clause| clause.groups()).any(|id| !keeper.definitions.groups[&id].local)
 }

@@ -24,7 +24,7 @@ impl Sets {
     pub fn keep_for<'a>(&mut self, subjects: impl Iterator<Item = &'a Subject>) {
         (self.groups, self.blocks) = Default::default();
         let mut seen = HashSet::default();
-        let stages = subjects.flat_map(|subject| subject.egress.stages().chain(subject.ingress.stages()));
+        let stages = subjects.flat_map(Subject::stages);
         for clause in stages.filter(|stage| seen.insert(stage.id)).flat_map(|stage| &stage.clauses) {
             for id in clause.groups() {
                 let negated = matches!(clause.peers, Peers::Unlisted { pods, .. } if pods == id);

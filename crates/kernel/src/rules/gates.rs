@@ -27,7 +27,7 @@ pub(super) fn expand(address: IpAddr, subject: &Subject, contents: &mut Contents
             contents.insert(map, pod(), Value::Verdict(Verdict::Goto(chain)));
         }
     }
-    if subject.held || subject.egress.stages().chain(subject.ingress.stages()).any(|stage| !stage.audit) {
+    if subject.held || subject.stages().any(|stage| !stage.audit) {
         contents.insert(ISOLATED, pod(), Value::None);
     }
     for &(server, protocol, outcome) in subject.lookups.iter().filter(|it| Family::of(it.0) == family) {

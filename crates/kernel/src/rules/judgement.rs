@@ -12,6 +12,7 @@ use super::skeleton::HAIRPINS;
 use super::{EPOCH_MASK, Layout, PICKED_UP_MARK, epoch_stamp};
 use crate::nft::Field::{self, *};
 use crate::nft::{Chain, Contents, Rule, Set, Tuple, Type, Value, ct};
+use crate::packet::{ACK, SYN};
 
 /// Holds the epoch, for the next agent to read.
 pub(super) const EPOCH: &str = "epoch";
@@ -23,9 +24,6 @@ pub(super) const JUDGE: &str = "judge";
 pub(super) const RELATED: &str = "related_from_pod";
 pub(super) const TO_NODE: &str = "pod_to_node";
 pub(super) const FROM_NODE: &str = "node_to_pod";
-
-const TCP_SYN: u8 = 0x02;
-const TCP_ACK: u8 = 0x10;
 
 /// One direction of policy, with one idea of which end is the client.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -179,7 +177,6 @@ fn first_packet(family: Family) -> Rule {
 }
 
 fn note_pick_up(family: Family) -> Rule {
-    let in_mid_stream =
-        first_packet(family).protocol(Protocol::Tcp).tcp_flags_differ(TCP_SYN | TCP_ACK, TCP_SYN);
+    let in_mid_stream = first_packet(family).protocol(Protocol::Tcp).tcp_flags_differ(SYN | ACK, SYN);
     in_mid_stream.set_ct_mark(PICKED_UP_MARK, PICKED_UP_MARK).comment("picked up in mid-stream")
 }

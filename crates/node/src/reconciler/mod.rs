@@ -225,7 +225,7 @@ impl Reconciler {
             Update::Revision(revision) => self.revision = Some(revision),
         }
         self.source.synced |=
-            self.listed && (self.pod_watch.list() == PodList::Complete || !self.names_need_pods());
+            self.listed && (self.pod_watch.list() == PodList::Complete || !self.settings.dns.needs_pods());
     }
 
     fn tick(&mut self) {

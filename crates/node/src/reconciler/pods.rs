@@ -45,8 +45,7 @@ impl Reconciler {
             let address = pod.addresses.iter().find(|&&address| self.leftovers.remain_at(address))?;
             Some(format!("the connections of the last pod at {address} are being deleted"))
         };
-        let objection =
-            unwritten().or_else(inherited).or_else(|| self.objection_to(pod, self.since_arrival(pod)));
+        let objection = unwritten().or_else(inherited).or_else(|| self.objection_to(pod));
         objection.map_or(Reply::Done, Reply::NotReady)
     }
 

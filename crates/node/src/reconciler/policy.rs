@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use podwire_compile::{Admission, PodList};
-use podwire_model::dns::PodRecords;
-use podwire_model::gates::{PolicyDelta, Subject};
+use podwire_model::gates::PolicyDelta;
 use podwire_model::host::Attachment;
 use podwire_model::report::PolicyStatus;
 
@@ -21,7 +20,7 @@ impl Reconciler {
     pub(super) fn follow_policy(&mut self, delta: &PolicyDelta) {
         self.epochs.due |= delta.narrows;
         let needed = self.compiler.needs_pod_list();
-        self.pod_watch.set_needed(needed || self.names_need_pods());
+        self.pod_watch.set_needed(needed || self.settings.dns.needs_pods());
         let overdue = (needed && self.settled && self.pod_watch.list() == PodList::Overdue).then(|| {
             format!(
                 "the cluster's pods could not be listed within {PATIENCE:?}, so policy admits no other \
@@ -29,10 +28,6 @@ impl Reconciler {
             )
         });
         self.faults.set(Part::PodList, overdue);
-    }
-
-    pub(super) fn names_need_pods(&self) -> bool {
-        self.settings.dns.enabled && self.settings.dns.pod_records == PodRecords::Verified
     }
 
     /// The last agent's rules know the cluster's pods, and stay until this one does.
@@ -60,8 +55,8 @@ impl Reconciler {
         raised
     }
 
-    /// Why a pod that is in the rules may not start yet. It came `waited` ago.
-    pub(super) fn objection_to(&self, pod: &Attachment, waited: Duration) -> Option<String> {
+    /// Why a pod that is in the rules may not start yet.
+    pub(super) fn objection_to(&self, pod: &Attachment) -> Option<String> {
         let name = pod.pod.as_ref().map_or_else(|| pod.link.clone(), ToString::to_string);
         let api_answers = self.around.feedback.is_some() && self.source.error.is_none();
         let because = self.source.error.as_ref().map(|error| format!(" ({error})")).unwrap_or_default();
@@ -73,7 +68,7 @@ impl Reconciler {
             Admission::NeedsPodList => Some(format!(
                 "pod {name} waits for the list of the cluster's pods, which its policy needs{because}"
             )),
-            Admission::Unknown if api_answers && waited < LABEL_WAIT => {
+            Admission::Unknown if api_answers && self.since_arrival(pod) < LABEL_WAIT => {
                 Some(format!("pod {name} waits for its Pod object"))
             }
             Admission::Unknown | Admission::Granted => None,
@@ -82,20 +77,17 @@ impl Reconciler {
 
     /// What keeps pods waiting for longer than is usual.
     pub(super) fn objections(&self) -> impl Iterator<Item = String> {
-        let waits = self.pods.iter().map(|pod| (pod, self.since_arrival(pod)));
-        waits
-            .filter(|(_, waited)| *waited >= LABEL_WAIT)
-            .filter_map(|(pod, waited)| self.objection_to(pod, waited))
+        let waiting = self.pods.iter().filter(|pod| self.since_arrival(pod) >= LABEL_WAIT);
+        waiting.filter_map(|pod| self.objection_to(pod))
     }
 
     pub(super) fn policy_status(&self) -> Option<PolicyStatus> {
         let subjects = &self.compiler.tables().policy.subjects;
         let selected = || self.pods.iter().filter_map(|pod| subjects.get(pod.addresses.first()?));
-        let audited = |it: &Subject| it.egress.stages().chain(it.ingress.stages()).any(|stage| stage.audit);
         self.settings.policy.enabled.then(|| PolicyStatus {
             policies: self.compiler.policy_count(),
             selected_pods: selected().count(),
-            audited_pods: selected().filter(|subject| audited(subject)).count(),
+            audited_pods: selected().filter(|subject| subject.stages().any(|stage| stage.audit)).count(),
             watches_all_pods: self.pod_watch.is_on(),
         })
     }

@@ -5,6 +5,7 @@ use std::io::{self, IsTerminal, Write as _};
 
 use anyhow::{Context, Result};
 use clap::builder::styling::{AnsiColor, Style};
+pub use podwire_diagnose::doctor::counted;
 use podwire_model::Printable;
 use serde::Serialize;
 
@@ -143,11 +144,6 @@ pub fn print(text: &str) -> Result<()> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome.context("cannot write the output"),
     }
-}
-
-/// "1 node", "2 nodes".
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// The first few, and how many more.

@@ -28,7 +28,7 @@ fn a_drop_names_every_policy_that_isolates_the_pod_or_the_rule_that_denies() {
     {
         let port = if family == V4 { 4 } else { 6 };
         send(&client, (web.address(family), port));
-        send_raw(&client, web.address(family), number, &[echo, [0; 4]].concat());
+        send_raw(&client, number, web.address(family), &[echo, [0; 4]].concat());
         send_stray(&client, web.address(family));
         dropped(&format!("default/web {port}/UDP {isolated}"));
         dropped(&format!("default/web {icmp} {isolated}"));

@@ -39,7 +39,7 @@ fn an_opened_connection_names_its_pods_its_service_and_what_was_looked_up() {
         let seen = talk(&client, Tcp, (outside.address(family), 80).into());
         assert_eq!(seen.pod, "outside");
         opened(format!("default/client -> {} 80/TCP", outside.address(family)));
-        send_raw(&client, web.address(family), 47, &[0; 8]);
+        send_raw(&client, 47, web.address(family), &[0; 8]);
         opened("default/client -> default/web protocol 47".into());
 
         let mut record = parse(&kept(&lab, 0, "-o json --port 80"))

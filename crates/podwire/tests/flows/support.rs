@@ -7,7 +7,6 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
-use socket2::{Domain, Socket, Type};
 
 pub use crate::services::*;
 
@@ -63,22 +62,9 @@ pub fn udp_socket(host: &Host, family: Family) -> UdpSocket {
     host.run(|| UdpSocket::bind((family.unspecified(), 0))).unwrap()
 }
 
-pub fn send_raw(host: &Host, to: std::net::IpAddr, protocol: i32, payload: &[u8]) {
-    let to = SocketAddr::new(to, 0);
-    let socket = host.run(|| Socket::new(Domain::for_address(to), Type::RAW, Some(protocol.into()))).unwrap();
-    socket.send_to(payload, &to.into()).unwrap();
-}
-
 /// A TCP reset from port 1000 to port 80, which belongs to no connection.
 pub fn send_stray(host: &Host, to: std::net::IpAddr) {
-    send_raw(host, to, 6, &[3, 232, 0, 80, 0, 0, 0, 1, 0, 0, 0, 0, 0x50, 0x04, 0, 0, 0, 0, 0, 0]);
-}
-
-pub fn policy(name: &str, app: &str, spec: &str) -> String {
-    format!(
-        "---\n{{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {{name: {name}}}, \
-         spec: {{podSelector: {{matchLabels: {{app: {app}}}}}, {spec}}}}}\n"
-    )
+    send_raw(host, 6, to, &[3, 232, 0, 80, 0, 0, 0, 1, 0, 0, 0, 0, 0x50, 0x04, 0, 0, 0, 0, 0, 0]);
 }
 
 /// A command that goes on, with all that it has printed.

@@ -1,19 +1,9 @@
 //! Short ways to write policies, and to probe many ways at once.
 
-use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::net::{SocketAddr, UdpSocket};
 use std::time::Duration;
 
-use socket2::{Domain, Socket, Type};
-
 pub use crate::service_support::*;
-
-/// A NetworkPolicy for the pods `app: APP`, or for all if that is empty. `spec` adds fields.
-pub fn policy(name: &str, app: &str, spec: &str) -> String {
-    let selector = if app.is_empty() { String::new() } else { format!("matchLabels: {{app: {app}}}") };
-    format!(
-        "---\n{{kind: NetworkPolicy, metadata: {{name: {name}}}, spec: {{podSelector: {{{selector}}}, {spec}}}}}\n"
-    )
-}
 
 pub fn deny_all(app: &str) -> String {
     policy("deny", app, "policyTypes: [Ingress, Egress]")
@@ -77,13 +67,6 @@ pub fn count_arrivals(host: &Host, name: &str, matching: &str) {
     let chain =
         "add table inet watch; add chain inet watch in { type filter hook prerouting priority -400; }";
     sh(host, &format!("nft '{chain}; add rule inet watch in {matching} counter comment \"{name}\"'"));
-}
-
-/// Sends a transport header of the caller's own making.
-pub fn send_raw(host: &Host, protocol: u8, to: IpAddr, bytes: &[u8]) {
-    let to = SocketAddr::new(to, 0);
-    let open = || Socket::new(Domain::for_address(to), Type::RAW, Some(i32::from(protocol).into()));
-    host.run(open).unwrap().send_to(bytes, &to.into()).unwrap();
 }
 
 pub fn udp_socket(host: &Host, family: Family) -> UdpSocket {

@@ -2,13 +2,14 @@
 #![allow(dead_code)] // Each test binary uses its own part.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
 use podwire_lab::{Builder, Host, Lab};
 use podwire_model::report::FastPathCounters;
 use podwire_model::settings::Settings;
 use podwire_model::{Family, Protocol};
+use socket2::{Domain, Socket, Type};
 
 /// How long a test listens before it takes a packet for dropped.
 pub const SILENCE: Duration = Duration::from_millis(400);
@@ -62,6 +63,21 @@ pub fn service(name: &str, spec: &str) -> String {
     format!(
         "---\n{{kind: Service, metadata: {{name: {name}}}, spec: {{selector: {{app: {name}}}, ipFamilyPolicy: PreferDualStack, ports: {ports}, {spec}}}}}\n"
     )
+}
+
+/// A NetworkPolicy for the pods `app: APP`, or for all if that is empty. `spec` adds fields.
+pub fn policy(name: &str, app: &str, spec: &str) -> String {
+    let selector = if app.is_empty() { String::new() } else { format!("matchLabels: {{app: {app}}}") };
+    format!(
+        "---\n{{kind: NetworkPolicy, metadata: {{name: {name}}}, spec: {{podSelector: {{{selector}}}, {spec}}}}}\n"
+    )
+}
+
+/// Sends a transport header of the caller's own making.
+pub fn send_raw(host: &Host, protocol: u8, to: IpAddr, bytes: &[u8]) {
+    let to = SocketAddr::new(to, 0);
+    let open = || Socket::new(Domain::for_address(to), Type::RAW, Some(i32::from(protocol).into()));
+    host.run(open).unwrap().send_to(bytes, &to.into()).unwrap();
 }
 
 /// Runs a shell command on a host, and returns what it printed.
