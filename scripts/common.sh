@@ -35,7 +35,7 @@ need_build_tools() {
 # What the tests and benchmarks look at the kernel with, and compare podwire to.
 need_network_tools() {
     scripts/install-packages nftables iptables conntrack ethtool iproute2 iputils-ping tcpdump procps \
-        bind9-dnsutils:dig curl:curl
+        bind9-dnsutils:dig curl:curl bird2 frr podman:podman containernetworking-plugins
 }
 
 target_dir() { cargo metadata --no-deps --format-version 1 | jq -r .target_directory; }

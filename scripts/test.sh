@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # ./dev test
 
+# Each starts a cluster of its own.
+CLUSTER_TESTS=(cluster controller drop_in migration pools routed)
+
 cmd_test() {
     if [[ ${1:-} == cluster ]]; then
         test_cluster "${@:2}"
@@ -9,6 +12,7 @@ cmd_test() {
     need_root "Testing"
     need_build_tools
     need_network_tools
+    testbed/cluster install
     (($#)) || lint
     cargo_test --no-fail-fast -- "$@"
 }
@@ -45,5 +49,5 @@ test_cluster() {
     else
         cmd_dist
     fi
-    cargo_test --features podwire-e2e/cluster --test cluster -- "$@"
+    cargo_test --features podwire-e2e/cluster --no-fail-fast "${CLUSTER_TESTS[@]/#/--test=}" -- "$@"
 }

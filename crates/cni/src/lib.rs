@@ -3,12 +3,14 @@
 //! `protocol` and `records` know no plugin and no link; each plugin is a module that joins them.
 
 mod backoff;
+pub mod explain;
 mod files;
 pub mod install;
 mod loopback;
 mod native;
 mod protocol;
 mod records;
+pub mod reference;
 
 use std::env;
 use std::path::PathBuf;

@@ -4,7 +4,9 @@
 //! or a slice recompiles that Service; a change to a Node looks at all Nodes again, and at no Service
 //! unless this node's own zone or address changed. `policy` says what its changes cost.
 
+pub mod allocate;
 mod backends;
+mod blocks;
 mod claims;
 mod cluster;
 mod dns_address;
@@ -17,6 +19,7 @@ mod policy;
 mod problems;
 mod service;
 mod surroundings;
+pub mod takeover;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
@@ -174,6 +177,20 @@ impl Compiler {
                 self.policies.set_policy(name, self.settings.policy.enabled.then_some(policy));
             }
             (None, Kind::NetworkPolicy | Kind::ClusterNetworkPolicy) => self.policies.set_policy(name, None),
+            (Some(Object::PodPool(pool)), _) => self.set_pod_pool(name.name, Some(*pool)),
+            (None, Kind::PodPool) => self.set_pod_pool(name.name, None),
+            (Some(Object::PodBlock(block)), _) => self.set_pod_block(name.name, Some(*block)),
+            (None, Kind::PodBlock) => self.set_pod_block(name.name, None),
+            (Some(Object::Balancing(_)), _)
+            | (
+                None,
+                Kind::IPAddressPool
+                | Kind::L2Advertisement
+                | Kind::BGPAdvertisement
+                | Kind::BGPPeer
+                | Kind::Community
+                | Kind::Secret,
+            ) => {}
         }
     }
 
@@ -198,6 +215,7 @@ impl Compiler {
     /// Brings the Tables up to date, and says what changed in them.
     pub fn compile(&mut self) -> Delta {
         let mut delta = Delta::default();
+        self.compile_blocks();
         let mut network_changed = std::mem::take(&mut self.cluster.network_changed);
         if network_changed || self.cluster.changed_services.contains(&api_service()) {
             self.look_around();

@@ -11,6 +11,8 @@ pub(crate) enum Origin {
     Source(ObjectRef),
     Nodes,
     Gates,
+    Blocks,
+    Balancing,
     Service(ObjectName),
     Contest(FrontendKey),
 }

@@ -13,9 +13,13 @@ pub mod nflog;
 mod nft;
 pub mod packet;
 pub mod path_mtu;
+pub mod reference;
 pub mod route;
 pub mod rules;
+pub mod shaping;
 pub mod sysctl;
+pub mod takeover;
+pub mod uninstall;
 
 pub use error::{Context, Error, Result};
 pub use nft::Trace;

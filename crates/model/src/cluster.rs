@@ -5,6 +5,8 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use crate::balancer::{BalancerRequest, Resource};
+use crate::blocks::{PodBlock, PodPool};
 use crate::labels::Labels;
 use crate::policy::Policy;
 use crate::{Kind, Name, ObjectName, ObjectRef, Problem, Protocol};
@@ -29,6 +31,9 @@ pub enum Object {
     EndpointSlice(EndpointSlice),
     ServiceCidr(ServiceCidr),
     Policy(Box<Policy>),
+    Balancing(Box<Resource>),
+    PodPool(Box<PodPool>),
+    PodBlock(Box<PodBlock>),
 }
 
 impl Object {
@@ -41,6 +46,9 @@ impl Object {
             Object::EndpointSlice(slice) => (Kind::EndpointSlice, slice.name.clone()),
             Object::ServiceCidr(cidr) => (Kind::ServiceCIDR, ObjectName::global(cidr.name.clone())),
             Object::Policy(policy) => return policy.reference(),
+            Object::Balancing(resource) => return resource.reference(),
+            Object::PodPool(pool) => (Kind::PodPool, ObjectName::global(pool.name.clone())),
+            Object::PodBlock(block) => (Kind::PodBlock, ObjectName::global(block.name.clone())),
         };
         ObjectRef { kind, name }
     }
@@ -61,8 +69,14 @@ pub struct Node {
     pub mtu: Option<u32>,
     /// Its condition NetworkUnavailable is False.
     pub network_available: bool,
+    /// That condition is True. A Node may also have none.
+    #[serde(default)]
+    pub network_unavailable: bool,
     #[serde(default)]
     pub labels: Labels,
+    /// Only podwire's and flannel's.
+    #[serde(default)]
+    pub annotations: Labels,
 }
 
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -119,6 +133,9 @@ pub struct Service {
     pub affinity: Option<u32>,
     /// Labelled `service.kubernetes.io/service-proxy-name`: it has names, but no rules of ours.
     pub other_proxy: bool,
+    /// For type LoadBalancer.
+    #[serde(default)]
+    pub balancer: Option<Box<BalancerRequest>>,
 }
 
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]

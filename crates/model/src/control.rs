@@ -15,13 +15,15 @@ pub const DEFAULT_RUN_DIR: &str = "/run/podwire";
 pub const DEFAULT_STATE_DIR: &str = "/var/lib/podwire";
 /// In the run directory. Only root may connect.
 pub const SOCKET_FILE: &str = "agent.sock";
-pub const MAX_REQUEST_BYTES: usize = 64 * 1024;
+pub const MAX_REQUEST_BYTES: usize = 256 * 1024;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Request {
     /// What a new pod needs to know.
     PodNetwork,
+    /// The same, for a pod of this namespace.
+    PodNetworkIn(Name),
     /// The pod is wired; let its packets through. Answered once the kernel does.
     Admit(Attachment),
     Status,
@@ -42,6 +44,10 @@ pub enum Request {
     Inspect,
     /// Read-backs and probes, all made at once.
     Examine(Vec<Check>),
+    /// Remove the rules and devices of the network that this node had before.
+    FinishTakeover {
+        dry_run: bool,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,16 +66,24 @@ pub enum Reply {
     Inspection(Box<Inspection>),
     /// One for each check, in their order.
     Findings(Vec<Finding>),
+    /// What was removed, or would be, in words.
+    Removed(Vec<String>),
     /// Not now, with the reason; asking again later may work.
     NotReady(String),
     Failed(String),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PodNetwork {
     /// One per family.
     pub ranges: Vec<IpNet>,
+    /// For when those are full, in the order of preference.
+    #[serde(default)]
+    pub further_ranges: Vec<IpNet>,
+    /// Addresses that another network's pods and devices have.
+    #[serde(default)]
+    pub reserved: Vec<std::net::IpAddr>,
     pub mtu: u32,
     /// The agent will put the fast path on the pod's link.
     #[serde(default)]

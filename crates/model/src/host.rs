@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use crate::capabilities::{Bandwidth, HostPort};
 use crate::{Family, Name, ObjectName};
 
 pub const TUNNEL_DEVICE: &str = "podwire0";
@@ -65,7 +66,7 @@ pub struct PeerRoute {
 }
 
 /// One interface of one pod on this node.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Attachment {
     pub container_id: String,
@@ -80,4 +81,8 @@ pub struct Attachment {
     pub mtu: u32,
     /// One per family.
     pub addresses: Vec<IpAddr>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub host_ports: Vec<HostPort>,
+    #[serde(default, skip_serializing_if = "Bandwidth::is_unlimited")]
+    pub bandwidth: Bandwidth,
 }

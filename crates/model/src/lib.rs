@@ -4,6 +4,10 @@
 //! [`tables`], and appliers turn tables into kernel state. No type here does I/O.
 
 pub mod addr;
+pub mod announce;
+pub mod balancer;
+pub mod blocks;
+pub mod capabilities;
 pub mod cluster;
 pub mod control;
 pub mod dns;
@@ -22,6 +26,7 @@ pub mod probe;
 pub mod report;
 pub mod settings;
 pub mod tables;
+pub mod takeover;
 
 pub use addr::{Family, Mac, Protocol};
 pub use name::{Kind, Name, ObjectName, ObjectRef, Printable, Problem};

@@ -44,6 +44,14 @@ pub enum Kind {
     ServiceCIDR,
     NetworkPolicy,
     ClusterNetworkPolicy,
+    IPAddressPool,
+    L2Advertisement,
+    BGPAdvertisement,
+    BGPPeer,
+    Community,
+    Secret,
+    PodPool,
+    PodBlock,
 }
 
 impl fmt::Display for Kind {

@@ -5,9 +5,11 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use crate::announce::{Layer2Report, SessionReport};
 use crate::host::{Attachment, PeerRoute, Uplink};
 use crate::settings::Routing;
 use crate::tables::{Action, Frontend, FrontendKey, FrontendKind};
+use crate::takeover::TakeoverStatus;
 use crate::{Name, ObjectName, Problem};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +35,18 @@ pub struct Status {
     /// Absent with `policy.enabled=false`.
     #[serde(default)]
     pub policy: Option<PolicyStatus>,
+    #[serde(default)]
+    pub host_ports: usize,
+    /// Pods with a bandwidth limit.
+    #[serde(default)]
+    pub limited_pods: usize,
+    #[serde(default)]
+    pub layer2: Vec<Layer2Report>,
+    #[serde(default)]
+    pub bgp: Vec<SessionReport>,
+    /// While anything of an earlier network is on the node.
+    #[serde(default)]
+    pub takeover: Option<TakeoverStatus>,
     pub fast_path: FastPathStatus,
     /// How many times something that another program changed was put back.
     pub repairs: u64,

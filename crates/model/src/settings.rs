@@ -5,6 +5,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use crate::Name;
+use crate::balancer::AddressRange;
+use crate::blocks::PoolSettings;
 use crate::dns::DnsSettings;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +22,9 @@ pub struct Settings {
     pub services: ServiceSettings,
     pub dns: DnsSettings,
     pub policy: PolicySettings,
+    pub load_balancer: BalancerSettings,
+    pub bgp: BgpSettings,
+    pub pod_pools: PoolSettings,
     pub conntrack: ConntrackSettings,
     /// Serves `/healthz` and `/livez`. Without one, kube-proxy's 10256, or 10456 beside kube-proxy.
     pub health_port: Option<u16>,
@@ -36,6 +42,9 @@ impl Default for Settings {
             services: ServiceSettings::default(),
             dns: DnsSettings::default(),
             policy: PolicySettings::default(),
+            load_balancer: BalancerSettings::default(),
+            bgp: BgpSettings::default(),
+            pod_pools: PoolSettings::default(),
             conntrack: ConntrackSettings::default(),
             health_port: None,
             metrics_address: None,
@@ -44,6 +53,15 @@ impl Default for Settings {
 }
 
 impl Settings {
+    pub fn announces_pod_ranges(&self) -> bool {
+        self.routing == Routing::Bgp || self.bgp.pod_ranges
+    }
+
+    /// Whether there may be anything to tell a BGPPeer.
+    pub fn speaks_bgp(&self) -> bool {
+        self.load_balancer.active() || self.announces_pod_ranges() || self.bgp.service_ranges
+    }
+
     pub fn health_port(&self) -> u16 {
         self.health_port.unwrap_or(if self.services.enabled { 10256 } else { 10456 })
     }
@@ -61,6 +79,52 @@ pub enum Routing {
     Vxlan,
     /// Plain routes to peers on the same link, and the tunnel to the rest.
     Direct,
+    /// No tunnel: routers learn the pod ranges by BGP.
+    Bgp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct BalancerSettings {
+    pub enabled: bool,
+    /// A pool that is announced on layer 2. Any address here stands for `enabled` too.
+    pub addresses: Vec<AddressRange>,
+    /// The `loadBalancerClass` that is served. Without one, the Services that have none.
+    pub class: Option<Name>,
+    /// The only namespace whose MetalLB resources are read. Empty reads none.
+    pub metallb_namespace: Name,
+    pub ignore_exclude_label: bool,
+}
+
+impl Default for BalancerSettings {
+    fn default() -> BalancerSettings {
+        BalancerSettings {
+            enabled: false,
+            addresses: Vec::new(),
+            class: None,
+            metallb_namespace: "metallb-system".into(),
+            ignore_exclude_label: false,
+        }
+    }
+}
+
+impl BalancerSettings {
+    pub fn active(&self) -> bool {
+        self.enabled || !self.addresses.is_empty()
+    }
+
+    pub fn serves(&self, class: Option<&Name>) -> bool {
+        self.active() && class == self.class.as_ref().filter(|class| !class.is_empty())
+    }
+}
+
+/// What is announced besides load-balancer addresses.
+#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct BgpSettings {
+    /// With `routing: bgp` they are announced anyway.
+    pub pod_ranges: bool,
+    pub service_ranges: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use crate::announce::Announcements;
 use crate::gates::{PolicyDelta, PolicyTables};
 use crate::names::{NameChange, Names};
 use crate::{Family, Name, ObjectName, ObjectRef, Problem, Protocol, addr};
@@ -21,6 +22,7 @@ pub struct Tables {
     pub health_checks: BTreeMap<u16, HealthCheck>,
     pub names: Names,
     pub policy: PolicyTables,
+    pub announcements: Announcements,
     pub problems: BTreeMap<ObjectRef, Vec<Problem>>,
 }
 
@@ -169,6 +171,7 @@ pub struct Delta {
     pub health_checks: Vec<Edit<u16, HealthCheck>>,
     pub names: Vec<NameChange>,
     pub policy: PolicyDelta,
+    pub announcements: bool,
     /// Problems that were not there before.
     pub problems: BTreeSet<Problem>,
 }

@@ -4,7 +4,7 @@
 //! Walking conntrack is slow, so it has a thread of its own.
 
 use std::collections::{HashMap, HashSet};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
@@ -28,6 +28,7 @@ struct Sweep {
     /// After a full sync: an address in these that is not listed was deleted unseen.
     service_ranges: Vec<IpNet>,
     other_proxies: HashSet<IpAddr>,
+    host_ports: HashMap<FrontendKey, SocketAddr>,
 }
 
 pub(crate) struct Sweeper(mpsc::Sender<Sweep>);
@@ -77,6 +78,15 @@ impl Sweeper {
         }
     }
 
+    /// Flows to a pod that is gone go with its address. This finds those that began before a pod did.
+    pub fn after_host_ports(&self, layout: &Layout) {
+        let host_ports = udp_host_ports(layout);
+        if !host_ports.is_empty() {
+            let node_port_ranges = layout.node_port_ranges.clone();
+            let _ = self.0.send(Sweep { host_ports, node_port_ranges, ..Sweep::default() });
+        }
+    }
+
     /// `removed` are the frontends that went since the last sweep; some may be back.
     pub fn after_sync(&self, tables: &Tables, removed: &[FrontendKey], layout: &Layout) {
         let present = tables.frontends.iter().map(|(&key, frontend)| (key, Some(frontend.serving.clone())));
@@ -87,8 +97,14 @@ impl Sweeper {
             node_port_ranges: layout.node_port_ranges.clone(),
             service_ranges: layout.service_ranges.clone(),
             other_proxies: others.map(|(&address, _)| address).collect(),
+            host_ports: udp_host_ports(layout),
         });
     }
+}
+
+fn udp_host_ports(layout: &Layout) -> HashMap<FrontendKey, SocketAddr> {
+    let targets = layout.host_ports.targets.iter().map(|(&key, &target)| (key, target));
+    targets.filter(|(key, _)| key.protocol == Protocol::Udp).collect()
 }
 
 impl Sweep {
@@ -97,20 +113,28 @@ impl Sweep {
         self.node_port_ranges = later.node_port_ranges;
         self.service_ranges.extend(later.service_ranges);
         self.other_proxies.extend(later.other_proxies);
+        self.host_ports.extend(later.host_ports);
         self
     }
 
     fn run(&self, conntrack: &mut Conntrack, rtnl: &mut Rtnl) -> podwire_kernel::Result<usize> {
-        let mut own: HashSet<IpAddr> = rtnl.addresses()?.iter().map(|entry| entry.address.addr()).collect();
+        let local: HashSet<IpAddr> = rtnl.addresses()?.iter().map(|entry| entry.address.addr()).collect();
+        let mut own = local.clone();
         own.retain(|address| self.node_port_ranges.iter().any(|range| range.contains(address)));
         let in_use = |family| {
-            self.frontends.keys().any(|key| key.family() == family)
+            self.frontends.keys().chain(self.host_ports.keys()).any(|key| key.family() == family)
                 || self.service_ranges.iter().any(|&range| Family::of_range(range) == family)
         };
         let families = Family::BOTH.into_iter().filter(|&family| in_use(family));
-        families
-            .map(|family| conntrack.delete(family, Some(Protocol::Udp), |flow| self.is_stale(flow, &own)))
-            .sum()
+        let is_stale = |flow: &Flow| self.is_stale(flow, &own) || self.misses_host_port(flow, &local);
+        families.map(|family| conntrack.delete(family, Some(Protocol::Udp), is_stale)).sum()
+    }
+
+    fn misses_host_port(&self, flow: &Flow, local: &HashSet<IpAddr>) -> bool {
+        let (address, port) = (flow.dialled.ip(), flow.dialled.port());
+        let target = |address| self.host_ports.get(&FrontendKey { address, protocol: Protocol::Udp, port });
+        let target = target(address).or_else(|| target(Family::of(address).unspecified()));
+        local.contains(&address) && target.is_some_and(|&target| target != flow.server)
     }
 
     fn is_stale(&self, flow: &Flow, own: &HashSet<IpAddr>) -> bool {

@@ -2,6 +2,7 @@
 #![allow(clippy::print_stdout)]
 
 mod cli;
+mod controller;
 
 use std::process::ExitCode;
 

@@ -117,6 +117,7 @@ fn render(cluster: &Simulation) -> BTreeSet<String> {
     let mut lines = BTreeSet::new();
     for change in cluster.changes() {
         match change {
+            Change::Put(Object::Balancing(_) | Object::PodPool(_) | Object::PodBlock(_)) => unreachable!(), // SOURCE: replace
             Change::Put(Object::Node(node)) => lines.extend([facts(
                 format!("Node {} {}", node.name, list(node.addresses)),
                 &[

@@ -80,6 +80,7 @@ pub fn attachment(lease: Lease, link: &Link) -> Attachment {
         link_index: link.index,
         mtu: link.mtu,
         addresses: lease.addresses,
+        ..Attachment::default()
     }
 }
 

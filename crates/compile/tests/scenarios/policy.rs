@@ -63,6 +63,7 @@ fn web() -> Attachment {
         link_index: 7,
         mtu: 1450,
         addresses: list(WEB),
+        ..Attachment::default()
     }
 }
 

@@ -60,6 +60,14 @@ fn refused(patient: &Patient, book: &mut Casebook) {
     {
         let object = &problem.object;
         let layer = match object.kind {
+            Kind::IPAddressPool
+            | Kind::L2Advertisement
+            | Kind::BGPAdvertisement
+            | Kind::BGPPeer
+            | Kind::Community
+            | Kind::Secret
+            | Kind::PodPool
+            | Kind::PodBlock => Layer::Service, // DIAG: replace
             Kind::Node | Kind::ServiceCIDR => Layer::Node,
             Kind::Pod => Layer::Pod,
             Kind::Service => Layer::Service,

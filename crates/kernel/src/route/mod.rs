@@ -1,10 +1,12 @@
 //! Links, addresses, routes and neighbours, over blocking rtnetlink.
 
 mod address;
+pub mod bridge;
 mod link;
 mod lookup;
 mod monitor;
 mod neighbour;
+pub mod qdisc;
 mod removal;
 mod table;
 

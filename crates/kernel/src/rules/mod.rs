@@ -1,11 +1,13 @@
 //! podwire's nftables tables: one `podwire` per family, and the agent's `podwire-agent` beside it.
 
+mod balancers;
 mod counters;
 mod domains;
 mod firewall;
 mod frontends;
 mod gates;
 mod guarded;
+mod host_ports;
 mod judgement;
 mod presence;
 mod shared;
@@ -25,6 +27,7 @@ use podwire_model::tables::{ClusterIpOwner, Edit, Frontend, FrontendKey, Tables}
 
 pub use self::counters::Counters;
 pub use self::domains::Pair;
+pub use self::host_ports::HostPorts;
 use self::shared::Users;
 use self::wanted::Wanted;
 use crate::Result;
@@ -65,6 +68,9 @@ pub struct Layout {
     pub service_ranges: Vec<IpNet>,
     pub node_port_ranges: Vec<IpNet>,
     pub localhost_node_ports: bool,
+    pub host_ports: HostPorts,
+    /// The pools of load-balancer addresses.
+    pub balancer_ranges: Vec<IpNet>,
     /// Connections are stamped with it, and the fast path carries no others.
     pub epoch: u8,
     /// A policy selects some pod of this node. Without any, forwarded packets are spared the asking.

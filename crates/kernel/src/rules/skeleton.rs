@@ -11,7 +11,7 @@ use podwire_model::{Family, Protocol, addr};
 
 use super::frontends::Lane;
 use super::judgement::{self, FROM_NODE, JUDGE, RELATED, TO_NODE};
-use super::{EPOCH_MASK, Layout, MASQUERADE_MARK, epoch_stamp, sightings};
+use super::{EPOCH_MASK, Layout, MASQUERADE_MARK, balancers, epoch_stamp, sightings};
 use crate::nft::Field::*;
 use crate::nft::{Chain, Contents, DSTNAT, FILTER, Point, RAW, Rule, SRCNAT, Set, Tuple, Type, Value, ct};
 use crate::route::LOOPBACK_INDEX;
@@ -39,6 +39,8 @@ pub(super) fn skeleton(family: Family, layout: &Layout) -> Contents {
     let chains = skeleton.guards().into_iter().chain(skeleton.services()).chain(skeleton.masquerade());
     contents.chains.extend(chains.chain(sightings::chains(family)).map(|(name, chain)| (name.into(), chain)));
     judgement::add(&mut contents, family, layout);
+    layout.host_ports.add(&mut contents, family);
+    balancers::add(&mut contents, family, &layout.balancer_ranges);
     contents
 }
 

@@ -167,6 +167,7 @@ impl Node {
             link_index: outer,
             mtu,
             addresses: addresses.clone(),
+            ..Attachment::default()
         };
         fabric::pod_neighbours(&attachment).for_each(|entry| self.rtnl.set_neighbour(entry).unwrap());
         self.pods.push(attachment);

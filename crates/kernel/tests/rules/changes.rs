@@ -109,6 +109,7 @@ fn service() -> impl Strategy<Value = Object> {
                 external_policy,
                 affinity,
                 other_proxy,
+                balancer: None,
             }))
         },
     )

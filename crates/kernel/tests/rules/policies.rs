@@ -32,6 +32,7 @@ pub fn attachments() -> [Attachment; 2] {
             link_index: index,
             mtu: 1450,
             addresses: list(addresses),
+            ..Attachment::default()
         },
     )
 }

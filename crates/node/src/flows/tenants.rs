@@ -60,6 +60,7 @@ mod tests {
             link_index,
             mtu: 1450,
             addresses: vec![address],
+            ..Attachment::default()
         };
         let mut tenants = Tenants::default();
         tenants.replace(&[], &[pod("old", 1)], true, 5_000);

@@ -13,7 +13,17 @@ const OTHER: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 244, 0, 3));
 fn pod(link_index: u32, address: IpAddr) -> Attachment {
     let (container_id, interface, link) = Default::default();
     let addresses = vec![address];
-    Attachment { container_id, interface, pod: None, pod_uid: None, link, link_index, mtu: 1500, addresses }
+    Attachment {
+        container_id,
+        interface,
+        pod: None,
+        pod_uid: None,
+        link,
+        link_index,
+        mtu: 1500,
+        addresses,
+        ..Attachment::default()
+    }
 }
 
 fn lookups() -> Lookups {

@@ -18,7 +18,9 @@ impl Reconciler {
             Request::Status => Reply::Status(Box::new(self.status())),
             Request::Examine(checks) => Reply::Findings(checks.iter().map(|it| self.examine(it)).collect()),
             _ if !self.source.synced => Reply::NotReady(self.obstacles().join("; ")),
-            Request::PodNetwork => self.pod_network(),
+            Request::PodNetwork => self.pod_network(None),
+            Request::PodNetworkIn(namespace) => self.pod_network(Some(&namespace)),
+            Request::FinishTakeover { dry_run } => self.finish_takeover(dry_run),
             Request::Admit(pod) => self.admission(&pod),
             Request::Flows(_) | Request::Follow(_) | Request::Tenancies | Request::Inspect => {
                 Reply::Failed("this request is the control socket's to answer".into())
@@ -62,6 +64,11 @@ impl Reconciler {
             services: self.settings.services.enabled.then(|| self.compiler.services().len()),
             dns_addresses: tables.network.dns_addresses.clone(),
             policy: self.policy_status(),
+            host_ports: self.pods.iter().map(|pod| pod.host_ports.len()).sum(),
+            limited_pods: self.pods.iter().filter(|pod| !pod.bandwidth.is_unlimited()).count(),
+            layer2: Vec::new(),
+            bgp: Vec::new(),
+            takeover: self.takeover_status(),
             fast_path: self.acceleration.status(),
             repairs: self.around.metrics.repairs.get(),
             problems: tables.problems.values().flatten().take(MOST_PROBLEMS).cloned().collect(),

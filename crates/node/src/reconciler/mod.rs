@@ -1,11 +1,14 @@
 //! Takes events, and after each batch of them brings the kernel in line with the Tables.
 
 mod answers;
+mod blocks;
+mod capabilities;
 mod domains;
 mod examine;
 mod fast_path;
 mod faults;
 mod host;
+mod host_ports;
 mod names;
 mod pacing;
 mod pod_watch;
@@ -13,6 +16,7 @@ mod pods;
 mod policy;
 mod publish;
 mod services;
+mod takeover;
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -34,12 +38,14 @@ use podwire_model::tables::Delta;
 use podwire_source::Update;
 use tokio::sync::{mpsc, watch};
 
+use self::blocks::Blocks;
 use self::domains::Domains;
 use self::fast_path::Acceleration;
 use self::faults::{Faults, Part};
 use self::pacing::Inspections;
 use self::pod_watch::PodWatch;
 use self::services::Backlog;
+use self::takeover::Takeover;
 use crate::epochs::Epochs;
 use crate::feedback::Feedback;
 use crate::flows::Flows;
@@ -103,6 +109,8 @@ pub(crate) struct Reconciler {
     acceleration: Acceleration,
     sweeper: Sweeper,
     node_port_servers: NodePortServers,
+    blocks: Blocks,
+    takeover: Takeover,
 
     inspections: Inspections,
     /// The first pass is over, so a difference from now on is another program's doing.
@@ -148,6 +156,8 @@ impl Reconciler {
             acceleration: Acceleration::Untried,
             sweeper: Sweeper::start(around.metrics.stale_flows.clone())?,
             node_port_servers: NodePortServers::new(around.health.clone()),
+            blocks: Blocks::default(),
+            takeover: Takeover::default(),
             inspections: Inspections::new(),
             settled: false,
             faults: Faults::default(),
@@ -190,6 +200,7 @@ impl Reconciler {
                     self.converge();
                 }
                 self.serve_lookups();
+                self.tend_blocks();
             }
             self.publish();
             for (request, reply) in requests {
@@ -239,6 +250,7 @@ impl Reconciler {
         if self.settings.policy.enabled {
             self.epochs.prepare();
         }
+        self.tick_takeover();
         self.check_rules();
         self.sweep_domains();
         self.pass_host_firewall();
@@ -290,6 +302,8 @@ impl Reconciler {
         self.write_fabric(replanned);
         self.pass_host_firewall();
         self.write_fast_path();
+        self.repair_bandwidth();
+        self.route_localhost_to_pods();
         self.install_plugin();
         self.look_for_other_proxy();
         if !std::mem::replace(&mut self.settled, true) {

@@ -10,10 +10,12 @@ use super::Reconciler;
 use super::faults::Part;
 
 impl Reconciler {
-    pub(super) fn pod_network(&self) -> Reply {
+    pub(super) fn pod_network(&mut self, _namespace: Option<&str>) -> Reply {
         match (&self.fabric, self.obstacles().first()) {
             (Some(fabric), None) => Reply::PodNetwork(PodNetwork {
                 ranges: fabric.pod_ranges.clone(),
+                further_ranges: Vec::new(),
+                reserved: self.reserved_addresses(),
                 mtu: fabric.pod_mtu,
                 fast_path: self.acceleration.path().is_some(),
             }),

@@ -57,6 +57,12 @@ impl Reconciler {
         let node = self.compiler.nodes().get(&self.around.options.node);
         feedback
             .announce(mtu.filter(|_| node.is_some_and(|node| !node.network_available || node.mtu != mtu)));
+        if let Some(node) = node.filter(|_| self.source.synced) {
+            let mut wanted = self.takeover_annotations();
+            wanted.extend(self.block_annotations());
+            wanted.retain(|key, value| node.annotations.get(key) != value.as_deref());
+            feedback.annotate(wanted);
+        }
     }
 
     pub(super) fn publish_counters(&self) {

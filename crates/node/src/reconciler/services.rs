@@ -69,6 +69,10 @@ impl Reconciler {
             self.distrust_stamps();
         }
         let replan = self.raise_epoch() || replan || self.has_gates() != self.rules.layout().has_gates;
+        let host_ports_changed = pods_gone.iter().chain(&pods_new).any(|pod| !pod.host_ports.is_empty());
+        let replan = replan
+            || host_ports_changed
+            || self.compiler.tables().announcements.pool_ranges != self.rules.layout().balancer_ranges;
         let layout = (replan || !self.rules_known).then(|| self.layout()).flatten();
         let layout = layout.filter(|layout| layout != self.rules.layout() || !self.rules_known);
         self.rules_known &=
@@ -81,8 +85,14 @@ impl Reconciler {
             pods_new: &pods_new,
             policy: Some(&delta.policy),
         });
+        if host_ports_changed {
+            self.route_localhost_to_pods();
+        }
         if self.rules_known {
             self.sweeper.after_edits(&delta.frontends, self.rules.layout());
+            if host_ports_changed {
+                self.sweeper.after_host_ports(self.rules.layout());
+            }
         } else {
             let removed = delta.frontends.iter().filter(|edit| edit.after.is_none());
             self.backlog.removed.extend(removed.map(|edit| edit.key));
@@ -231,6 +241,8 @@ impl Reconciler {
             service_ranges: if services.enabled { network.service_ranges.clone() } else { Vec::new() },
             node_port_ranges,
             localhost_node_ports: services.localhost_node_ports,
+            host_ports: self.host_ports(),
+            balancer_ranges: self.compiler.tables().announcements.pool_ranges.clone(),
             epoch: self.epochs.current(),
             has_gates: self.has_gates(),
         })

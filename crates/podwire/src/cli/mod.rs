@@ -2,7 +2,9 @@
 
 mod agent;
 mod agents;
+mod cni;
 mod completions;
+mod controller;
 mod demo;
 mod dns;
 mod doctor;
@@ -10,6 +12,7 @@ mod fix;
 mod flows;
 mod invocation;
 mod lab;
+mod migrate;
 mod page;
 mod plan;
 mod query;
@@ -17,6 +20,7 @@ mod reach;
 mod show;
 mod status;
 mod survey;
+mod uninstall;
 mod why;
 
 use std::process::ExitCode;
@@ -55,10 +59,18 @@ enum Command {
     Lab(lab::Args),
     /// Carry a CoreDNS configuration over
     Dns(dns::Args),
+    /// Explain a CNI configuration, or install the reference plugins
+    Cni(cni::Args),
+    /// Finish a move from another pod network
+    Migrate(migrate::Args),
+    /// Remove all that podwire put on this node
+    Uninstall(uninstall::Args),
     /// Print the script that completes podwire's commands in a shell
     Completions(completions::Args),
     /// Run a node's agent
     Agent(agent::Args),
+    /// Run the controller, which hands out balancer addresses and blocks of pod addresses
+    Controller(controller::Args),
     #[command(hide = true)]
     Query(query::Args),
 }
@@ -91,6 +103,10 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Dns(args) => dns::run(args),
         Command::Completions(args) => completions::run(args, Cli::command()),
         Command::Agent(args) => agent::run(args),
+        Command::Cni(args) => cni::run(args),
+        Command::Migrate(args) => migrate::run(args),
+        Command::Uninstall(args) => uninstall::run(args),
+        Command::Controller(args) => controller::run(args),
         Command::Query(args) => query::run(args),
     }
 }

@@ -4,15 +4,18 @@
 //! bytes arrive, because JSON is twice as long and a whole list is more than the agent should hold.
 
 mod agents;
+pub mod blocks;
 mod connect;
 mod definition;
 mod error;
 mod events;
+pub mod lease;
 mod list;
 mod node;
 mod reflector;
 mod request;
 mod seen;
+pub mod status;
 mod stream;
 mod survey;
 #[cfg(test)]

@@ -52,6 +52,14 @@ pub fn rule(verb: &'static str, kind: Kind) -> Rule {
         Kind::ServiceCIDR => ("networking.k8s.io", "servicecidrs"),
         Kind::NetworkPolicy => ("networking.k8s.io", "networkpolicies"),
         Kind::ClusterNetworkPolicy => (POLICY_GROUP, "clusternetworkpolicies"),
+        Kind::IPAddressPool
+        | Kind::L2Advertisement
+        | Kind::BGPAdvertisement
+        | Kind::BGPPeer
+        | Kind::Community
+        | Kind::Secret
+        | Kind::PodPool
+        | Kind::PodBlock => ("podwire.io", ""), // SOURCE: replace
     };
     Rule { verb, group, resource }
 }

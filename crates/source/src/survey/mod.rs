@@ -40,6 +40,7 @@ impl Collector {
             Some(Object::Namespace(namespace)) => self.facts.namespaces.push(namespace),
             Some(Object::ServiceCidr(cidr)) => self.facts.service_cidrs.push(cidr),
             Some(Object::Policy(policy)) => self.facts.policies.push(*policy),
+            Some(Object::Balancing(_) | Object::PodPool(_) | Object::PodBlock(_)) => {} // DIAG: replace
             Some(Object::Node(core)) => {
                 let node: node::Node = self.details(&reference, encoded);
                 self.facts.nodes.push(node.extend(core));

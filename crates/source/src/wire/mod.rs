@@ -3,6 +3,7 @@
 //! Each type declares only the fields that are used, once, with both the JSON name and the protobuf
 //! number, so that manifests and the API server's answers pass the same checks.
 
+mod blocks;
 mod check;
 mod field;
 mod meta;
@@ -69,6 +70,14 @@ pub(crate) fn read(kind: Kind, encoded: Encoded<'_>) -> Reading {
         Kind::EndpointSlice => read_as::<slice::EndpointSlice>(kind, encoded),
         Kind::ServiceCIDR => read_as::<service_cidr::ServiceCidr>(kind, encoded),
         Kind::NetworkPolicy => read_as::<policy::NetworkPolicy>(kind, encoded),
+        Kind::IPAddressPool
+        | Kind::L2Advertisement
+        | Kind::BGPAdvertisement
+        | Kind::BGPPeer
+        | Kind::Community
+        | Kind::Secret
+        | Kind::PodPool
+        | Kind::PodBlock => read_as::<meta::Namespace>(kind, encoded), // SOURCE: replace
         Kind::ClusterNetworkPolicy => {
             validate(kind, encoded, decode_json::<policy::ClusterNetworkPolicy>(encoded))
         }
@@ -132,6 +141,13 @@ fn decode_json<T: DeserializeOwned>(encoded: Encoded<'_>) -> Result<T, String> {
 fn object_name(kind: Kind, meta: &Meta) -> ObjectName {
     let namespace = match kind {
         Kind::Node | Kind::Namespace | Kind::ServiceCIDR | Kind::ClusterNetworkPolicy => "",
+        Kind::PodPool | Kind::PodBlock => "",
+        Kind::IPAddressPool
+        | Kind::L2Advertisement
+        | Kind::BGPAdvertisement
+        | Kind::BGPPeer
+        | Kind::Community
+        | Kind::Secret => &meta.namespace,
         _ if meta.namespace.is_empty() => "default",
         Kind::Pod | Kind::Service | Kind::EndpointSlice | Kind::NetworkPolicy => &meta.namespace,
     };

@@ -99,6 +99,8 @@ impl Wire for Node {
                 || spec.taints.iter().any(|taint| taint.key == AUTOSCALER_TAINT),
             mtu: meta.annotation(MTU_ANNOTATION).and_then(|text| mtu(text, check)),
             network_available: status.has("NetworkUnavailable", "False"),
+            network_unavailable: status.has("NetworkUnavailable", "True"),
+            annotations: Default::default(), // SOURCE: replace
             labels: meta.labels.iter().collect(),
         }))
     }

@@ -129,6 +129,7 @@ impl Wire for Service {
             created: meta.creation_timestamp.as_ref().map_or(0, |time| time.seconds),
             ports: ports(&spec.ports, has_node_ports, check),
             other_proxy: meta.labels.contains_key(OTHER_PROXY_LABEL),
+            balancer: None, // SOURCE: replace
             ..Default::default()
         });
         if spec.r#type == "ExternalName" {

@@ -1,0 +1,1 @@
+//! A BGP speaker that only announces.

@@ -1,0 +1,1 @@
+//! Nodes that still have, or once had, a flannel-style network.

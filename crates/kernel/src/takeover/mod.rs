@@ -1,0 +1,1 @@
+//! The devices and rules of an earlier network.

@@ -1,0 +1,1 @@
+//! Removes all that is podwire's from a node's kernel.

@@ -1,0 +1,1 @@
+//! What the controller writes on Services and resources.

@@ -1,0 +1,1 @@
+//! PodPool and PodBlock.
