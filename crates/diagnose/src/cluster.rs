@@ -5,8 +5,10 @@ use std::net::IpAddr;
 use std::ops::Deref;
 use std::sync::OnceLock;
 
+use ipnet::IpNet;
 use podwire_compile::Compiler;
-use podwire_model::cluster::Namespace;
+use podwire_model::balancer::Resource;
+use podwire_model::cluster::{Change, Namespace, Object};
 use podwire_model::facts::{Facts, Node, Pod, Service, Slice};
 use podwire_model::settings::Settings;
 use podwire_model::{Name, ObjectName};
@@ -18,6 +20,8 @@ pub struct Cluster {
     /// By namespace, key and value.
     pods_by_label: OnceLock<HashMap<[Name; 3], Vec<usize>>>,
     slices_by_service: OnceLock<HashMap<ObjectName, Vec<usize>>>,
+    /// Knows the nodes and their blocks, and nothing else.
+    with_blocks: OnceLock<Compiler>,
 }
 
 impl Deref for Cluster {
@@ -35,11 +39,39 @@ impl Cluster {
             pods_by_address: OnceLock::new(),
             pods_by_label: OnceLock::new(),
             slices_by_service: OnceLock::new(),
+            with_blocks: OnceLock::new(),
         }
     }
 
     pub fn node(&self, name: &str) -> Option<&Node> {
         self.nodes.binary_search_by(|node| node.name.as_str().cmp(name)).ok().map(|at| &self.nodes[at])
+    }
+
+    /// Its podCIDRs, then its blocks.
+    pub fn pod_ranges<'a>(&'a self, node: &'a Node) -> &'a [IpNet] {
+        if self.pod_blocks.is_empty() {
+            return &node.pod_ranges;
+        }
+        let compiler = self.with_blocks.get_or_init(|| {
+            let mut compiler = Compiler::new(Name::default(), self.settings_or_default(), Vec::new());
+            let objects = (self.nodes.iter().map(|node| Object::Node(node.core.clone())))
+                .chain(self.pod_pools.iter().map(|pool| Object::PodPool(pool.clone().into())))
+                .chain(self.pod_blocks.iter().map(|block| Object::PodBlock(block.clone().into())));
+            objects.for_each(|object| compiler.apply(Change::Put(object)));
+            compiler.compile();
+            compiler
+        });
+        compiler.nodes().get(&node.name).map_or(&[], |node| &node.pod_ranges)
+    }
+
+    /// Those of every node.
+    pub fn all_pod_ranges(&self) -> impl Iterator<Item = (IpNet, &Node)> {
+        self.nodes.iter().flat_map(|node| self.pod_ranges(node).iter().map(move |&range| (range, node)))
+    }
+
+    /// The pod range that holds an address, and its node.
+    pub fn pod_range_of(&self, address: IpAddr) -> Option<(IpNet, &Node)> {
+        self.all_pod_ranges().find(|(range, _)| range.contains(&address))
     }
 
     pub fn namespace(&self, name: &str) -> Option<&Namespace> {
@@ -94,9 +126,15 @@ impl Cluster {
         index.get(service).into_iter().flatten().map(|&at| &self.slices[at])
     }
 
-    /// podwire's own, or its defaults where another plugin runs.
+    /// podwire's own, or else its defaults, with what its resources in view call for switched on.
     pub fn settings_or_default(&self) -> Settings {
-        self.settings.clone().unwrap_or_default()
+        self.settings.clone().unwrap_or_else(|| {
+            let mut settings = Settings::default();
+            settings.load_balancer.enabled = (self.balancing.iter())
+                .any(|it| matches!(it, Resource::Pool(pool) if pool.name.namespace.is_empty()));
+            settings.pod_pools.enabled = !self.pod_pools.is_empty() || !self.pod_blocks.is_empty();
+            settings
+        })
     }
 
     /// What the agent of `node` works out, but with the gates of every pod of the cluster.

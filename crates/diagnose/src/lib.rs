@@ -7,6 +7,7 @@ pub mod near;
 pub mod plan;
 pub mod reach;
 pub mod why;
+pub mod words;
 
 pub use cluster::Cluster;
 pub use fix::Fix;

@@ -9,6 +9,8 @@ use std::ops::Deref;
 
 use serde::{Deserialize, Serialize};
 
+use crate::balancer::Resource;
+use crate::blocks::{PodBlock, PodPool};
 use crate::cluster::{self, Change, Namespace, Object, ServiceCidr};
 use crate::labels::Labels;
 use crate::policy::Policy;
@@ -17,6 +19,9 @@ use crate::{Name, ObjectName, Printable, Problem, Protocol};
 
 pub const BANDWIDTH_ANNOTATIONS: [&str; 2] =
     ["kubernetes.io/ingress-bandwidth", "kubernetes.io/egress-bandwidth"];
+/// The labels of podwire's own pods, as a selector has them.
+pub const AGENT_LABEL: &str = "app.kubernetes.io/name=podwire-agent";
+pub const CONTROLLER_LABEL: &str = "app.kubernetes.io/name=podwire-controller";
 
 /// Every list of objects is sorted by name.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,6 +42,10 @@ pub struct Facts {
     pub service_cidrs: Vec<ServiceCidr>,
     /// Both kinds.
     pub policies: Vec<Policy>,
+    /// By kind, then by name. No Secret is among them, and no peer has or names a password.
+    pub balancing: Vec<Resource>,
+    pub pod_pools: Vec<PodPool>,
+    pub pod_blocks: Vec<PodBlock>,
     /// What an agent's source refuses. The compiler finds more.
     pub problems: Vec<Problem>,
     /// Of podwire's agents, if it is installed and they could be read.
@@ -83,6 +92,9 @@ impl Facts {
             .chain(self.namespaces.iter().cloned().map(Object::Namespace))
             .chain(self.service_cidrs.iter().cloned().map(Object::ServiceCidr))
             .chain(self.policies.iter().map(|policy| Object::Policy(policy.clone().into())))
+            .chain(self.balancing.iter().map(|resource| Object::Balancing(resource.clone().into())))
+            .chain(self.pod_pools.iter().map(|pool| Object::PodPool(pool.clone().into())))
+            .chain(self.pod_blocks.iter().map(|block| Object::PodBlock(block.clone().into())))
             .chain(running.map(|pod| Object::Pod(pod.core.clone().into())))
             .chain(self.services.iter().map(|service| Object::Service(service.core.clone().into())))
             .chain(self.slices.iter().map(|slice| Object::EndpointSlice(slice.core.clone())));
@@ -159,6 +171,8 @@ pub struct Pod {
     pub workload: Owner,
     /// Of its containers and sidecars, named or not.
     pub container_ports: Vec<ContainerPort>,
+    /// The `hostIP` of each host port that has one.
+    pub host_ips: Vec<(Protocol, u16, IpAddr)>,
     pub images: Vec<Name>,
     pub dns: PodDns,
     /// Those of [`BANDWIDTH_ANNOTATIONS`] that it has, with their values.
@@ -170,9 +184,18 @@ impl Pod {
         matches!(self.phase, Phase::Succeeded | Phase::Failed)
     }
 
-    /// Anyone can put the label on a pod, but a pod outside the host's network is no agent of podwire's.
     pub fn is_agent(&self) -> bool {
-        self.host_network && self.labels.get("app.kubernetes.io/name") == Some("podwire-agent")
+        self.is_podwires(AGENT_LABEL)
+    }
+
+    pub fn is_controller(&self) -> bool {
+        self.is_podwires(CONTROLLER_LABEL)
+    }
+
+    /// Anyone can put the label on a pod, but a pod outside the host's network is none of podwire's.
+    fn is_podwires(&self, label: &str) -> bool {
+        let has = |(key, value)| self.labels.get(key) == Some(value);
+        self.host_network && label.split_once('=').is_some_and(has)
     }
 }
 

@@ -9,6 +9,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::gates::Outcome;
+use crate::host::Attachment;
 use crate::policy::Direction;
 use crate::report::{Handling, Status};
 use crate::tables::FrontendKey;
@@ -28,6 +29,8 @@ pub enum Check {
     Frontend(FrontendKey),
     /// What the agent's own Tables say at the gate of one of its pods.
     Gate(Direction, Passage),
+    /// An agent whose status counts neither host ports nor limits may be too old to understand this.
+    Capabilities,
     Route(IpAddr),
     Listeners(Place),
     AllListeners,
@@ -63,6 +66,12 @@ pub enum Finding {
         outcome: Outcome,
         /// The agent's Tables guard the pod in this direction, and the kernel does not.
         missing: bool,
+    },
+    Capabilities {
+        /// Those that have a host port or a bandwidth limit.
+        pods: Vec<Attachment>,
+        /// Where each host port leads. The unspecified address stands for all of the node's.
+        host_ports: Vec<(FrontendKey, SocketAddr)>,
     },
     Route(NextHop),
     Listeners(Vec<Listener>),

@@ -7,10 +7,11 @@ use podwire_model::facts::{Phase, Pod};
 use podwire_model::inspection::{Inspection, Keeper, Lease, Pool};
 use podwire_model::{Name, ObjectName};
 
-use super::casebook::{Casebook, counted, some_of};
+use super::casebook::Casebook;
 use super::{Fault, Finding, Layer, Patient};
 use crate::Fix;
 use crate::fix::quote;
+use crate::words::{counted, some_of};
 
 /// How other plugins' links start.
 const FOREIGN_LINKS: [&str; 7] =

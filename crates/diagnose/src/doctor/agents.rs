@@ -1,6 +1,6 @@
 //! Agents that are down or stale, and what the others say is wrong.
 
-use podwire_model::facts::{Phase, Pod, Source};
+use podwire_model::facts::{AGENT_LABEL, Phase, Pod, Source};
 use podwire_model::report::Status;
 use podwire_model::{Name, Problem};
 
@@ -51,14 +51,13 @@ pub fn down(patient: &Patient, book: &mut Casebook) {
             None => {
                 let fix = Fix::command(
                     "see why the DaemonSet leaves the node out, mostly by its nodeSelector",
-                    "kubectl describe daemonset --all-namespaces -l app.kubernetes.io/name=podwire-agent"
-                        .split(' '),
+                    ["kubectl", "describe", "daemonset", "--all-namespaces", "-l", AGENT_LABEL],
                 );
                 let finding = Finding::error(Fault::AgentDown, "the node has no podwire agent", fix);
                 add_down(
                     book,
                     &node.name,
-                    finding.seen("no pod labelled app.kubernetes.io/name=podwire-agent is on it"),
+                    finding.seen(format_args!("no pod labelled {AGENT_LABEL} is on it")),
                 );
             }
         }
@@ -80,7 +79,7 @@ fn not_running(pod: &Pod) -> Finding {
     };
     let verb = if pod.phase == Phase::Pending { "describe pods" } else { "logs --prefix --tail=20" };
     let words = ["kubectl", "-n", &pod.name.namespace].into_iter().chain(verb.split(' '));
-    let fix = Fix::command("read why", words.chain(["-l", "app.kubernetes.io/name=podwire-agent"]));
+    let fix = Fix::command("read why", words.chain(["-l", AGENT_LABEL]));
     let cause = "the agent is down, so no pod can start and no change reaches the kernel";
     Finding::error(Fault::AgentDown, cause, fix).seen(format_args!(
         "its pod {} {}",

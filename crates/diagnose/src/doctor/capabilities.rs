@@ -4,11 +4,12 @@ use podwire_model::Name;
 use podwire_model::facts::Pod;
 use podwire_model::inspection::{Cni, RuntimeKind};
 
-use super::casebook::{Casebook, some_of};
+use super::casebook::Casebook;
 use super::cni::path;
 use super::{Fault, Finding, Layer, Patient};
 use crate::Fix;
 use crate::fix::quote;
+use crate::words::some_of;
 
 /// These may serve either without declaring it, or through a plugin that they call.
 const OPAQUE: [&str; 5] = ["cilium-cni", "multus", "multus-shim", "ovn-k8s-cni-overlay", "kube-ovn"];

@@ -9,6 +9,7 @@ use super::report::{
     Effect, Fault, Finding, Layer, LayerReport, Report, Severity, State, Unchecked, Verdict,
 };
 use crate::Fix;
+use crate::words::counted;
 
 const MOST_EVIDENCE: usize = 8;
 
@@ -197,20 +198,4 @@ impl Casebook {
         };
         Report { verdict, layers, findings, unchecked }
     }
-}
-
-/// "1 node", "2 nodes", "2 policies".
-pub fn counted(count: usize, noun: &str) -> String {
-    match (count, noun.strip_suffix("cy")) {
-        (1, _) => format!("1 {noun}"),
-        (_, Some(stem)) => format!("{count} {stem}cies"),
-        (_, None) => format!("{count} {noun}s"),
-    }
-}
-
-/// The first few, and whether there are more.
-pub fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
-    let mut items = items.into_iter();
-    let shown = items.by_ref().take(5).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
-    if items.next().is_some() { format!("{shown} and more") } else { shown }
 }

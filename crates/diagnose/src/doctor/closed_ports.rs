@@ -7,10 +7,11 @@ use podwire_model::policy::{Direction, Effect, Tier};
 use podwire_model::{Family, Protocol};
 use serde_json::json;
 
-use super::casebook::{Casebook, some_of};
+use super::casebook::Casebook;
 use super::services::about;
 use super::{Fault, Finding, Patient};
 use crate::Fix;
+use crate::words::some_of;
 
 /// Whether a stage may accept a connection to the port from anyone at all.
 fn may_admit(patient: &Patient, stage: &Stage, pod: &Pod, port: (Protocol, u16)) -> bool {

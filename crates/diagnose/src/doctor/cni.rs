@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use podwire_model::Name;
 use podwire_model::inspection::{BinaryFolder, Cni, ConfigurationFile, Network, RuntimeKind};
 
-use super::casebook::{Casebook, some_of};
+use super::casebook::Casebook;
 use super::{Fault, Finding, Layer, Patient};
 use crate::Fix;
+use crate::words::some_of;
 
 /// Plugins that take the first place on purpose, and call the one that they hide.
 const DELEGATING: [&str; 3] = ["multus", "multus-shim", "istio-cni"];

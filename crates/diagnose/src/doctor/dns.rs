@@ -12,8 +12,9 @@ use podwire_model::policy::{Direction, Effect, Policy};
 use podwire_model::{ObjectName, ObjectRef, Protocol};
 use serde_json::json;
 
-use super::casebook::{Casebook, counted};
+use super::casebook::Casebook;
 use super::{Fault, Finding, Layer, Patient};
+use crate::words::counted;
 use crate::{Fix, near};
 
 pub fn check(patient: &Patient, book: &mut Casebook) {

@@ -7,10 +7,11 @@ use podwire_model::cluster::TrafficPolicy;
 use podwire_model::facts::{Pod, Service, ServiceKind, Slice, Workload};
 use serde_json::json;
 
-use super::casebook::{Casebook, counted, some_of};
+use super::casebook::Casebook;
 use super::services::about;
 use super::slices::{disagreement, port_names};
 use super::{Fault, Finding, Layer, Patient};
+use crate::words::{counted, some_of};
 use crate::{Fix, near};
 
 /// Of selectors with pods, in the search for near misses. Beyond it, findings name none.

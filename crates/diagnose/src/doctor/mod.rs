@@ -28,7 +28,6 @@ mod slices;
 use podwire_model::facts::Facts;
 
 use self::casebook::Casebook;
-pub use self::casebook::counted;
 pub(crate) use self::enforcer::Enforcer;
 pub use self::observed::{NodeView, Observed, Path, Reach};
 pub use self::paths::plan_paths;

@@ -8,9 +8,10 @@ use podwire_model::labels::Selector;
 use podwire_model::policy::{AUDIT_LABEL, Direction, Peer, PodSelection, Policy, Rule, Tier};
 use serde_json::json;
 
-use super::casebook::{Casebook, counted};
+use super::casebook::Casebook;
 use super::enforcer::Enforcer;
 use super::{Fault, Finding, Layer, Patient};
+use crate::words::counted;
 use crate::{Fix, near};
 
 const BOTH: [Layer; 2] = [Layer::EgressPolicy, Layer::IngressPolicy];

@@ -6,9 +6,10 @@ use podwire_model::facts::{Pod, Service, TargetPort};
 use podwire_model::probe::Listener;
 use serde_json::{Value, json};
 
-use super::casebook::{Casebook, some_of};
+use super::casebook::Casebook;
 use super::services::about;
 use super::{Fault, Finding, Layer, Patient};
+use crate::words::some_of;
 use crate::{Fix, near};
 
 /// One port of one Service.

@@ -7,9 +7,10 @@ use podwire_model::inspection::{Inspection, Route};
 use podwire_model::{Family, Name};
 
 use super::addresses::live_leases;
-use super::casebook::{Casebook, some_of};
+use super::casebook::Casebook;
 use super::{Fault, Finding, Layer, Patient};
 use crate::Fix;
+use crate::words::some_of;
 
 pub fn check(patient: &Patient, book: &mut Casebook) {
     let peers = patient.tables.network.peers.iter().filter(|_| patient.ran());

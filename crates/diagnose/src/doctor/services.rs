@@ -60,17 +60,11 @@ fn refused(patient: &Patient, book: &mut Casebook) {
     {
         let object = &problem.object;
         let layer = match object.kind {
-            Kind::IPAddressPool
-            | Kind::L2Advertisement
-            | Kind::BGPAdvertisement
-            | Kind::BGPPeer
-            | Kind::Community
-            | Kind::Secret
-            | Kind::PodPool
-            | Kind::PodBlock => Layer::Service, // DIAG: replace
             Kind::Node | Kind::ServiceCIDR => Layer::Node,
-            Kind::Pod => Layer::Pod,
-            Kind::Service => Layer::Service,
+            Kind::Pod | Kind::PodPool | Kind::PodBlock => Layer::Pod,
+            Kind::BGPPeer | Kind::Secret => Layer::Route,
+            Kind::Service | Kind::IPAddressPool => Layer::Service,
+            Kind::L2Advertisement | Kind::BGPAdvertisement | Kind::Community => Layer::Service,
             Kind::EndpointSlice => Layer::Endpoints,
             Kind::Namespace | Kind::NetworkPolicy | Kind::ClusterNetworkPolicy => Layer::IngressPolicy,
         };

@@ -7,9 +7,9 @@ use podwire_model::facts::{Pod, Service, Slice};
 use podwire_model::{Family, Kind, Name};
 use serde_json::json;
 
-use super::casebook::some_of;
 use super::{Fault, Finding, Patient};
 use crate::Fix;
+use crate::words::some_of;
 
 /// A port of a Service leads to the slices' port of the same name.
 pub fn port_names(service: &Service, slices: &[&Slice]) -> Option<Finding> {

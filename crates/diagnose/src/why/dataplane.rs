@@ -9,10 +9,10 @@ use podwire_model::report::{self, Handling};
 use podwire_model::tables::Action;
 use podwire_model::{Kind, Name};
 
-use super::report::some_of;
 use super::witness::ask;
 use super::{Door, Layer, Leg, Silence, Status, Step, Walk};
 use crate::Fix;
+use crate::words::some_of;
 
 impl<'a> Walk<'a> {
     pub(super) fn status_of(&self, node: &Name) -> Result<&'a report::Status, String> {

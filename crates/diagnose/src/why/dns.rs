@@ -8,10 +8,10 @@ use podwire_model::probe::{Check, DnsAnswer, Finding, Lookup, Resolver, Tried};
 use super::ends;
 use super::objects::{Object, find};
 use super::question::{End, Reference};
-use super::report::some_of;
 use super::witness::ask;
 use super::{Layer, Step, Stop, Target, Walk};
 use crate::Fix;
+use crate::words::some_of;
 
 /// How many ExternalName Services may lead one to another.
 const MOST_ALIASES: usize = 8;

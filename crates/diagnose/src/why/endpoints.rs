@@ -9,10 +9,10 @@ use podwire_model::tables::Action;
 use podwire_model::{Kind, ObjectName, Protocol};
 use serde_json::json;
 
-use super::report::some_of;
 use super::vacancy::rebuild;
 use super::{Backend, Door, Layer, Step, Stop, Walk};
 use crate::Fix;
+use crate::words::some_of;
 
 impl<'a> Walk<'a> {
     pub(super) fn endpoints(&mut self, door: &Door<'a>) -> Result<Vec<Backend<'a>>, Stop> {

@@ -9,8 +9,8 @@ use podwire_model::{Family, Kind, Name, ObjectName};
 
 use super::objects::{Object, find, node_at};
 use super::question::{End, Reference};
-use super::report::some_of;
 use super::{Backend, Door, Layer, Leg, MOST_EXAMINED, Step, Walk};
+use crate::words::some_of;
 use crate::{Cluster, Fix};
 
 pub(super) struct Source<'a> {

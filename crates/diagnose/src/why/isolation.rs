@@ -7,9 +7,9 @@ use podwire_model::policy::{Direction, Peer, PodSelection, Policy, Port, Rule};
 use podwire_model::{Kind, Protocol};
 
 use super::policy::{Crossing, Party};
-use super::report::some_of;
 use super::{Layer, Step, Walk};
 use crate::near;
+use crate::words::some_of;
 
 const ANDED: u8 = 0;
 

@@ -6,10 +6,10 @@ use podwire_model::{Kind, Name, Protocol};
 use serde_json::json;
 
 use super::ports::named_port;
-use super::report::some_of;
 use super::witness::ask;
 use super::{Backend, Door, Layer, Leg, Step, Walk, ends};
 use crate::Fix;
+use crate::words::some_of;
 
 impl<'a> Walk<'a> {
     pub(super) fn listeners_in(&self, node: &Name, place: Place) -> Result<&'a [Listener], String> {

@@ -6,8 +6,8 @@ use podwire_model::facts::{self, DnsPolicy, Service};
 use podwire_model::probe::Resolver;
 use podwire_model::{Kind, ObjectName};
 
-use super::report::some_of;
 use super::{Layer, Step, Target, Walk, dns_service};
+use crate::words::some_of;
 use crate::{Fix, near};
 
 impl<'a> Walk<'a> {

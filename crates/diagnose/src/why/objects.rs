@@ -7,7 +7,7 @@ use podwire_model::facts::{Node, Pod, Service};
 use podwire_model::{Kind, Name, ObjectName};
 
 use super::question::Reference;
-use super::report::some_of;
+use crate::words::some_of;
 use crate::{Cluster, near};
 
 pub(super) enum Object<'a> {

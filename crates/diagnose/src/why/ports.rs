@@ -5,9 +5,10 @@ use podwire_model::{Name, Protocol};
 use serde_json::json;
 
 use super::question::{Port, Transport};
-use super::report::{port_words, some_of};
+use super::report::port_words;
 use super::{Layer, Step, Stop, Walk};
 use crate::Fix;
+use crate::words::some_of;
 
 impl<'a> Walk<'a> {
     /// Settles the port that the client dials. `offered` are the target's, with their names.

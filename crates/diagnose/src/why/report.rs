@@ -162,17 +162,6 @@ pub struct BackendReport {
     pub layer: Option<Layer>,
 }
 
-/// The first few, and how many more.
-pub(super) fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
-    const SHOWN: usize = 4;
-    let mut items = items.into_iter();
-    let shown = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
-    match items.count() {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
-    }
-}
-
 /// "8080/TCP" or "ICMP".
 pub(super) fn port_words(port: Option<(podwire_model::Protocol, u16)>) -> String {
     port.map_or("ICMP".into(), |(protocol, port)| format!("{port}/{protocol}"))

@@ -12,9 +12,9 @@ use serde_json::json;
 
 use super::Path;
 use super::objects::node_at;
-use super::report::some_of;
 use super::{Door, Layer, Step, Stop, Walk};
 use crate::Fix;
+use crate::words::some_of;
 
 impl<'a> Walk<'a> {
     pub(super) fn enter_from_outside(&mut self, service: &'a Service) -> Result<Path<'a>, Stop> {

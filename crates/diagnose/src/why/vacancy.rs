@@ -7,8 +7,8 @@ use podwire_model::facts::{Pod, Service, Slice, TargetPort};
 use serde_json::json;
 
 use super::ports::named_port;
-use super::report::some_of;
 use super::{Door, Layer, Step, Walk, ends};
+use crate::words::some_of;
 use crate::{Fix, near};
 
 impl<'a> Walk<'a> {

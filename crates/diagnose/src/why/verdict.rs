@@ -6,9 +6,10 @@ use std::time::Duration;
 use podwire_model::probe::Response;
 
 use super::question::{Port, Transport, with_port};
-use super::report::{port_words, some_of};
+use super::report::port_words;
 use super::{BackendReport, Layer, Leg, ProbeReport, Report, Status, Step, Verdict, Walk};
 use crate::Fix;
+use crate::words::some_of;
 
 /// Beyond this many, a fix is no longer small; the next run tells of the rest.
 const MOST_FIXES: usize = 4;

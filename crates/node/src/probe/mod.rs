@@ -96,7 +96,7 @@ impl Prober {
     /// May leave its thread in a pod's namespace.
     fn run(self: &Arc<Self>, check: &Check, places: &Places) -> Result<Option<Finding>> {
         Ok(Some(match check {
-            Check::Agent | Check::Frontend(_) | Check::Gate(..) => return Ok(None),
+            Check::Agent | Check::Frontend(_) | Check::Gate(..) | Check::Capabilities => return Ok(None),
             Check::Route(address) => Finding::Route(Rtnl::open()?.next_hop(*address)?),
             Check::Listeners(place) => {
                 places.enter(*place)?;

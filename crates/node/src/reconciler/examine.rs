@@ -1,6 +1,7 @@
 //! The checks of diagnosis that need the Tables.
 
 use podwire_compile::judge::{Attempt, judge};
+use podwire_model::host::Attachment;
 use podwire_model::policy::Direction;
 use podwire_model::probe::{Check, Finding};
 use podwire_model::report::{Handling, Status};
@@ -35,6 +36,11 @@ impl Reconciler {
                 let guarded = subject.is_some_and(|it| it.gate(*direction).stages().next().is_some());
                 let missing = guarded && self.rules.guards(pod, *direction).is_ok_and(|held| !held);
                 Finding::Gate { outcome: ruling.outcome, missing }
+            }
+            Check::Capabilities => {
+                let has_any = |pod: &&Attachment| !pod.host_ports.is_empty() || !pod.bandwidth.is_unlimited();
+                let pods = self.pods.iter().filter(has_any).cloned().collect();
+                Finding::Capabilities { pods, host_ports: self.host_ports().targets.into_iter().collect() }
             }
             _ => Finding::Unchecked("the agent did not make this check".into()),
         }

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write as _};
 
 use anyhow::{Context, Result};
 use clap::builder::styling::{AnsiColor, Style};
-pub use podwire_diagnose::doctor::counted;
+pub use podwire_diagnose::words::{counted, some_of};
 use podwire_model::Printable;
 use serde::Serialize;
 
@@ -144,13 +144,6 @@ pub fn print(text: &str) -> Result<()> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome.context("cannot write the output"),
     }
-}
-
-/// The first few, and how many more.
-pub fn some_of(items: &[impl Display]) -> String {
-    const SHOWN: usize = 3;
-    let shown = items.iter().take(SHOWN).map(ToString::to_string).collect::<Vec<_>>().join(", ");
-    if items.len() > SHOWN { format!("{shown} and {} more", items.len() - SHOWN) } else { shown }
 }
 
 #[cfg(test)]

@@ -120,6 +120,7 @@ fn row(node: &Node) -> Vec<Text> {
         Text::plain(match status.routing {
             Routing::Vxlan => "vxlan",
             Routing::Direct => "direct",
+            Routing::Bgp => "bgp",
         }),
         Text::list(status.pod_mtu),
         Text::plain(status.pods),

@@ -12,6 +12,7 @@ mod service;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::Display;
 
+use podwire_model::balancer::Resource;
 use podwire_model::cluster::{Namespace, Object};
 use podwire_model::facts::{Facts, Owner, Phase, Remark};
 use podwire_model::labels::NAMESPACE_NAME;
@@ -40,7 +41,9 @@ impl Collector {
             Some(Object::Namespace(namespace)) => self.facts.namespaces.push(namespace),
             Some(Object::ServiceCidr(cidr)) => self.facts.service_cidrs.push(cidr),
             Some(Object::Policy(policy)) => self.facts.policies.push(*policy),
-            Some(Object::Balancing(_) | Object::PodPool(_) | Object::PodBlock(_)) => {} // DIAG: replace
+            Some(Object::Balancing(resource)) => self.facts.balancing.extend(without_secrets(*resource)),
+            Some(Object::PodPool(pool)) => self.facts.pod_pools.push(*pool),
+            Some(Object::PodBlock(block)) => self.facts.pod_blocks.push(*block),
             Some(Object::Node(core)) => {
                 let node: node::Node = self.details(&reference, encoded);
                 self.facts.nodes.push(node.extend(core));
@@ -111,9 +114,25 @@ impl Collector {
         settle(&mut facts.slices, |slice| slice.name.clone());
         settle(&mut facts.service_cidrs, |cidr| cidr.name.clone());
         settle(&mut facts.policies, |policy| policy.name.clone());
+        settle(&mut facts.balancing, Resource::reference);
+        settle(&mut facts.pod_pools, |pool| pool.name.clone());
+        settle(&mut facts.pod_blocks, |block| block.name.clone());
+        facts.problems.retain(|problem| problem.object.kind != Kind::Secret);
         facts.problems.sort();
         facts.problems.dedup();
         facts
+    }
+}
+
+/// What is wrong with a password is left to the agents, which read it.
+fn without_secrets(resource: Resource) -> Option<Resource> {
+    match resource {
+        Resource::Secret(_) => None,
+        Resource::Peer(mut peer) => {
+            (peer.session.password, peer.password_secret) = (None, None);
+            Some(Resource::Peer(peer))
+        }
+        other => Some(other),
     }
 }
 

@@ -1,5 +1,7 @@
 //! What diagnosis reads of a pod, or of a workload's template.
 
+use std::net::IpAddr;
+
 use podwire_model::cluster::{self, NamedPort};
 use podwire_model::facts::{self, BANDWIDTH_ANNOTATIONS, DnsPolicy, Owner, Phase, Remark};
 use podwire_model::{Name, ObjectName, Protocol};
@@ -83,6 +85,19 @@ struct Port {
     container_port: i32,
     #[prost(string, tag = "4")]
     protocol: String,
+    #[prost(string, tag = "5")]
+    #[serde(rename = "hostIP")]
+    host_ip: String,
+}
+
+impl Port {
+    fn protocol(&self) -> Protocol {
+        match self.protocol.as_str() {
+            "UDP" => Protocol::Udp,
+            "SCTP" => Protocol::Sctp,
+            _ => Protocol::Tcp,
+        }
+    }
 }
 
 #[derive(Message, Deserialize)]
@@ -178,6 +193,7 @@ impl Pod {
             workload: owner.above(&core.labels),
             owner,
             container_ports: spec.ports(),
+            host_ips: spec.host_ips(),
             images: spec.containers.iter().map(|container| container.image.as_str().into()).collect(),
             dns: spec.dns(),
             bandwidth: BANDWIDTH_ANNOTATIONS.into_iter().filter_map(annotated).collect(),
@@ -221,25 +237,25 @@ impl Pod {
 }
 
 impl Spec {
-    fn ports(&self) -> Vec<facts::ContainerPort> {
+    fn declared_ports(&self) -> impl Iterator<Item = &Port> {
         let sidecars = self.init_containers.iter().filter(|container| container.restart_policy == "Always");
+        self.containers.iter().chain(sidecars).flat_map(|container| &container.ports)
+    }
+
+    fn host_ips(&self) -> Vec<(Protocol, u16, IpAddr)> {
+        let bound =
+            |it: &Port| Some((it.protocol(), it.host_port.try_into().ok()?, it.host_ip.parse().ok()?));
+        self.declared_ports().filter_map(bound).collect()
+    }
+
+    fn ports(&self) -> Vec<facts::ContainerPort> {
         let number = |number: i32| u16::try_from(number).ok().filter(|&number| number != 0);
         let read = |declared: &Port| {
-            let port = number(declared.container_port)?;
-            let protocol = match declared.protocol.as_str() {
-                "UDP" => Protocol::Udp,
-                "SCTP" => Protocol::Sctp,
-                _ => Protocol::Tcp,
-            };
+            let (protocol, port) = (declared.protocol(), number(declared.container_port)?);
             let host_port = number(declared.host_port).or(self.host_network.then_some(port));
             Some(facts::ContainerPort { name: declared.name.as_str().into(), protocol, port, host_port })
         };
-        self.containers
-            .iter()
-            .chain(sidecars)
-            .flat_map(|container| &container.ports)
-            .filter_map(read)
-            .collect()
+        self.declared_ports().filter_map(read).collect()
     }
 
     fn dns(&self) -> facts::PodDns {

@@ -97,7 +97,7 @@ pub fn identity(frontend: &FrontendReport) -> [Text; 3] {
 
 fn backends(frontend: &FrontendReport) -> Text {
     let in_words = |action: &Action| match action {
-        Action::Forward(backends) => some_of(backends),
+        Action::Forward(backends) => some_of(backends.iter()),
         Action::Reject => "none: rejected".into(),
         Action::Drop => "none on this node: dropped".into(),
     };
