@@ -22,7 +22,12 @@ pub enum Update {
     PodsListed,
     /// The watch of all pods has stopped: forget all that it sent.
     PodsDropped,
-    /// Every kind has been listed. Until now the view was partial, and nothing may be pruned against it.
+    /// The resources of load balancers and BGP have been sent, and none was before. It may come after `Synced`,
+    /// or never: until then, nothing that is announced may be withdrawn.
+    BalancingListed,
+    /// As `Health`, for those resources alone.
+    BalancingHealth(Option<String>),
+    /// Every other kind has been listed. Until now the view was partial, and nothing may be pruned against it.
     Synced,
     /// Why the view may be out of date, or `None` once it no longer is.
     Health(Option<String>),

@@ -48,6 +48,14 @@ pub(crate) fn parse(text: &str) -> Result<Settings, String> {
     if settings.health_port == Some(0) {
         return Err("healthPort is 0; use 1 to 65535, or leave it out".into());
     }
+    for range in &settings.load_balancer.addresses {
+        if let Some(special) = range.special_part() {
+            return Err(format!(
+                "{range} in loadBalancer.addresses overlaps the reserved range {special}; \
+                 use addresses that other hosts can reach"
+            ));
+        }
+    }
     Ok(settings)
 }
 

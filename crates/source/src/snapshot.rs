@@ -172,6 +172,7 @@ impl Follower {
         let updates = [
             self.fault.take().map(|_| Update::Health(None)),
             (!changes.is_empty()).then_some(Update::Changes(changes)),
+            self.sent.is_none().then_some(Update::BalancingListed),
             self.sent.is_none().then_some(Update::Synced),
             Some(Update::Revision(snapshot.revision)),
         ];
@@ -221,6 +222,7 @@ mod tests {
         (updates.into_iter())
             .flat_map(|update| match update {
                 Update::Changes(changes) => changes.into_iter().map(change).collect(),
+                Update::BalancingListed => Vec::new(),
                 Update::Synced => vec!["synced".into()],
                 Update::Health(fault) => vec![fault.unwrap_or("well".into())],
                 Update::Revision(revision) => vec![format!("revision {revision}")],
@@ -295,6 +297,7 @@ mod tests {
         assert!(matches!(receiver.recv().await, Some(Update::Health(Some(_)))));
         write(&path, &version(7, &[])).unwrap();
         assert!(matches!(receiver.recv().await, Some(Update::Health(None))));
+        assert!(matches!(receiver.recv().await, Some(Update::BalancingListed)));
         assert!(matches!(receiver.recv().await, Some(Update::Synced)));
         assert!(matches!(receiver.recv().await, Some(Update::Revision(7))));
         drop(receiver);

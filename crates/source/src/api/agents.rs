@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{AttachParams, AttachedProcess};
+use podwire_model::facts::AGENT_LABEL;
 use podwire_model::{Kind, Name, ObjectName};
 use prost::Message;
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -11,7 +12,6 @@ use super::error::{Error, Result, Rule, root_cause};
 use super::list::{EVERYTHING, Freshness, List};
 use crate::wire::{Encoded, Meta};
 
-const AGENT_LABEL: &str = "app.kubernetes.io/name=podwire-agent";
 pub const AGENT_CONTAINER: &str = "agent";
 const MAX_OUTPUT_MIB: u64 = 512;
 const PIPE_BYTES: usize = 64 * 1024;

@@ -22,7 +22,7 @@ impl Api {
     /// Returns when the resource may have been defined since `version`, and every few minutes.
     pub(super) async fn await_definition(&self, resource: Rule, version: &str) -> Result<()> {
         let mut reader =
-            self.open_watch(Rule { verb: "watch", ..LIST }, &selector(resource), version).await?;
+            self.open_watch("", Rule { verb: "watch", ..LIST }, &selector(resource), version).await?;
         while reader.event().await?.is_some_and(|event| matches!(event.parts(), Some((b"BOOKMARK", _)))) {}
         Ok(())
     }

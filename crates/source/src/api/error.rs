@@ -64,7 +64,8 @@ impl Error {
         }
     }
 
-    pub(super) fn code(&self) -> Option<u16> {
+    /// The HTTP status of a refusal: 404 for an absent object, 409 for a lost race.
+    pub fn code(&self) -> Option<u16> {
         match self {
             Error::Refused { code, .. } => Some(*code),
             _ => None,

@@ -1,16 +1,16 @@
-//! Warning Events on objects that were refused.
+//! Events, mostly warnings on objects that were refused.
 
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use podwire_model::addr::stable_hash;
-use podwire_model::{Printable, Problem};
+use podwire_model::{ObjectRef, Printable, Problem};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::Api;
 use super::error::{Error, Result, Rule};
-use super::request::{escaped, rule};
+use super::request::{escaped, rule_of};
 
 /// After a burst, one Event is written per interval.
 const BURST: u32 = 20;
@@ -20,35 +20,61 @@ const MAX_MESSAGE_BYTES: usize = 1024;
 /// Leaves room for the suffix within a name's 253 bytes.
 const MAX_STEM_BYTES: usize = 200;
 
+struct Note<'a> {
+    severity: &'static str,
+    reason: &'a str,
+    /// Tells it from other Events of that reason.
+    cause: &'a str,
+    message: String,
+}
+
 impl Api {
     /// Writes the problem as an Event, unless another node has. May wait up to a minute for its turn.
     pub async fn report(&self, problem: &Problem, reporting_node: &str) -> Result<()> {
-        sleep(self.event_rate.wait(Instant::now()).ok_or(Error::TooManyEvents)?).await;
         let Problem { object, reason, cause, fix } = problem;
+        let message = format!("{}; {}", Printable(cause), Printable(fix));
+        self.event(object, Note { severity: "Warning", reason, cause, message }, reporting_node).await
+    }
+
+    /// The same for something that went well.
+    pub async fn inform(
+        &self,
+        object: &ObjectRef,
+        reason: &str,
+        message: &str,
+        reporter: &str,
+    ) -> Result<()> {
+        let note =
+            Note { severity: "Normal", reason, cause: message, message: Printable(message).to_string() };
+        self.event(object, note, reporter).await
+    }
+
+    async fn event(&self, object: &ObjectRef, note: Note<'_>, reporter: &str) -> Result<()> {
+        sleep(self.event_rate.wait(Instant::now()).ok_or(Error::TooManyEvents)?).await;
+        let Note { severity, reason, cause, message } = note;
         let uid = self.seen.uid(object);
         // Every node derives the same name, so a thousand nodes make one Event.
         let identity = format!("{object} {} {reason} {cause}", uid.as_deref().unwrap_or_default());
         let stem = prefix(&object.name.name, MAX_STEM_BYTES).trim_end_matches(['.', '-']);
         let namespace = if object.name.namespace.is_empty() { "default" } else { &object.name.namespace };
-        let message = format!("{}; {}", Printable(cause), Printable(fix));
         let now = jiff::Timestamp::now().to_string();
         let event = json!({
             "apiVersion": "v1",
             "kind": "Event",
             "metadata": {"name": format!("{stem}.{:016x}", stable_hash(identity.as_bytes()))},
             "involvedObject": {
-                "apiVersion": rule("list", object.kind).api_version(),
+                "apiVersion": rule_of("list", object).api_version(),
                 "kind": object.kind,
                 "namespace": object.name.namespace,
                 "name": object.name.name,
                 "uid": uid,
             },
-            "type": "Warning",
+            "type": severity,
             "reason": reason,
             "message": prefix(&message, MAX_MESSAGE_BYTES),
-            "source": {"component": "podwire", "host": reporting_node},
+            "source": {"component": "podwire", "host": reporter},
             "reportingComponent": "podwire",
-            "reportingInstance": reporting_node,
+            "reportingInstance": reporter,
             "firstTimestamp": now,
             "lastTimestamp": now,
             "count": 1,

@@ -4,6 +4,7 @@
 //! bytes arrive, because JSON is twice as long and a whole list is more than the agent should hold.
 
 mod agents;
+mod balancing;
 pub mod blocks;
 mod connect;
 mod definition;
@@ -12,8 +13,10 @@ mod events;
 pub mod lease;
 mod list;
 mod node;
+mod objects;
 mod reflector;
 mod request;
+mod rule;
 mod seen;
 pub mod status;
 mod stream;
@@ -25,6 +28,7 @@ mod watch;
 use std::sync::Arc;
 
 pub use self::agents::{AGENT_CONTAINER, AgentPod, Output, Running};
+pub use self::balancing::Balancing;
 pub use self::connect::Options;
 pub use self::error::{Error, Result};
 pub use self::watch::Scope;

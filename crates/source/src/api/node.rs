@@ -1,16 +1,31 @@
-//! What an agent writes on its own Node.
+//! What a node reads and writes on its own Node.
 
 use std::collections::BTreeMap;
 
-use podwire_model::Name;
+use ipnet::IpNet;
+use podwire_model::cluster::Object;
 use podwire_model::host::MTU_ANNOTATION;
-use serde_json::json;
+use podwire_model::{Kind, Name, ObjectName};
+use serde_json::{Value, json};
 
 use super::Api;
-use super::error::{Result, Rule};
-use super::request::escaped;
+use super::error::{Error, Result};
+use super::request::rule;
+use crate::wire::{self, Encoded, without_nulls};
 
 impl Api {
+    /// From one `get`, which a kubelet's credentials allow. Empty until the Node is given its ranges.
+    pub async fn pod_cidrs_of(&self, node: &str) -> Result<Vec<IpNet>> {
+        let rule = rule("get", Kind::Node);
+        let absent = || Error::from_status(rule, 404, &format!("there is no Node named {node}"));
+        let object = self.get(rule, &ObjectName::global(node)).await?.ok_or_else(absent)?;
+        let reading = wire::read(Kind::Node, Encoded::Json(&without_nulls(&object)));
+        match reading.object {
+            Some(Object::Node(node)) => Ok(node.pod_ranges),
+            _ => Err(Error::Malformed(reading.problems.iter().map(ToString::to_string).collect())),
+        }
+    }
+
     /// An annotation without a value is removed.
     pub async fn annotate_node(
         &self,
@@ -18,8 +33,7 @@ impl Api {
         annotations: &BTreeMap<Name, Option<String>>,
     ) -> Result<()> {
         let patch = json!({"metadata": {"annotations": annotations}});
-        let rule = Rule { verb: "patch", group: "", resource: "nodes/status" };
-        self.write(rule, &format!("/api/v1/nodes/{}/status", escaped(name)), &patch).await
+        self.patch_node(name, &patch).await
     }
 
     /// Says that the node's network is up, and tells the other nodes the MTU of its uplink.
@@ -37,7 +51,12 @@ impl Api {
                 "lastTransitionTime": now,
             }]},
         });
-        let rule = Rule { verb: "patch", group: "", resource: "nodes/status" };
-        self.write(rule, &format!("/api/v1/nodes/{}/status", escaped(name)), &patch).await
+        self.patch_node(name, &patch).await
+    }
+
+    /// Through the status, which takes annotations too and leaves spec and taints out of an agent's reach.
+    async fn patch_node(&self, name: &str, patch: &Value) -> Result<()> {
+        let rule = rule("patch", Kind::Node).status();
+        self.write(rule, &rule.path("", name), patch).await
     }
 }

@@ -10,9 +10,9 @@ use podwire_model::cluster::Change;
 use tokio::time::{Instant, sleep};
 
 use super::Api;
+use super::balancing::News;
 use super::error::{Error, Result};
 use super::list::{Freshness, List};
-use super::request::rule;
 use super::seen::Seen;
 use super::stream::{Event, Reader, Status};
 use super::watch::{Feed, Outlet};
@@ -57,7 +57,7 @@ impl<'a> Reflector<'a> {
             kind,
             outlet,
             seen,
-            next: Step::List(Freshness::Any),
+            next: Step::List(outlet.first_list.clone()),
             listed: false,
             silent_watches: 0,
             unserved: 0,
@@ -72,7 +72,7 @@ impl<'a> Reflector<'a> {
                 Step::Watch(version) => self.watch(&version).await,
             };
             let outcome = match outcome {
-                Err(error) if error.code() == Some(404) && rule("list", self.kind).is_custom() => {
+                Err(error) if error.code() == Some(404) && self.feed.rule("list").is_custom() => {
                     self.await_installation().await
                 }
                 other => other,
@@ -87,7 +87,7 @@ impl<'a> Reflector<'a> {
     /// Only the definition's absence counts as an empty list. A server that merely does not find the
     /// resource must not end the policies that are in force.
     async fn await_installation(&mut self) -> Result<()> {
-        let resource = rule("list", self.kind);
+        let resource = self.feed.rule("list");
         self.next = Step::List(Freshness::Latest);
         if let Some(version) = self.api.undefined_at(resource).await? {
             self.seen.lock().begin_list();
@@ -114,6 +114,8 @@ impl<'a> Reflector<'a> {
             self.seen.lock().begin_list();
             self.complete_list(Vec::new()).await;
             self.next = Step::List(Freshness::Latest);
+        } else if self.kind == Kind::Secret && matches!(error, Error::Forbidden(_)) {
+            self.outlet.set_aside(&self.feed, News::Forbidden);
         } else {
             self.outlet.health(&self.feed, Some(error.to_string())).await;
         }
@@ -126,8 +128,10 @@ impl<'a> Reflector<'a> {
 
     /// The first list is handed on as it arrives. A later one is handed on whole or not at all.
     async fn list(&mut self, freshness: &Freshness) -> Result<()> {
-        let fields = self.feed.fields();
-        let mut list = List::open(self.api, self.kind, ("fieldSelector", &fields), freshness).await?;
+        let feed = self.feed.clone();
+        let selector = ("fieldSelector", &*feed.fields());
+        let mut list =
+            List::within(self.api, feed.rule("list"), feed.namespace(), selector, freshness).await?;
         // Should this list break off, the next may come from another server, and must not be older.
         self.next = Step::List(Freshness::NotOlderThan(list.version().into()));
         self.seen.lock().begin_list();
@@ -160,7 +164,9 @@ impl<'a> Reflector<'a> {
     }
 
     async fn watch(&mut self, version: &str) -> Result<()> {
-        let reader = self.api.open_watch(rule("watch", self.kind), &self.feed.fields(), version).await?;
+        let feed = &self.feed;
+        let reader =
+            self.api.open_watch(feed.namespace(), feed.rule("watch"), &feed.fields(), version).await?;
         self.outlet.health(&self.feed, None).await;
         let started = Instant::now();
         let outcome = self.follow(reader).await;
@@ -211,15 +217,15 @@ impl<'a> Reflector<'a> {
             Some((b"BOOKMARK", object)) => Meta::salvage(object).resource_version,
             Some((b"ERROR", object)) => {
                 let Status { code, message } = Status::of(object);
-                let error = Error::from_status(rule("watch", self.kind), code as u16, &message);
+                let error = Error::from_status(self.feed.rule("watch"), code as u16, &message);
                 // The same watch may fail the same way for ever. A busy server is spared the list.
                 if code != 429 && !error.is_version_lost() {
                     self.next = Step::List(Freshness::Latest);
                 }
                 return Err(error);
             }
-            _ if matches!(self.kind, Kind::NetworkPolicy | Kind::ClusterNetworkPolicy) => {
-                // To skip it could leave pods open.
+            _ if self.kind == Kind::NetworkPolicy || self.feed.rule("list").is_custom() => {
+                // To skip it could leave pods open, or a block with the wrong node.
                 self.next = Step::List(Freshness::Latest);
                 return Err(Error::Malformed(format!("an event about a {} cannot be read", self.kind)));
             }

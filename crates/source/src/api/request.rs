@@ -6,16 +6,15 @@ use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER};
 use http::{Method, Request, Response};
 use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
-use podwire_model::Kind;
 use tokio::time::{sleep, timeout};
 
 use super::Api;
 use super::error::{Error, Result, Rule, root_cause};
+pub use super::rule::{metallb_rule, rule, rule_of};
 use super::stream::{self, Reader};
 
 pub const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
-const JSON: &str = "application/json";
-const POLICY_GROUP: &str = "policy.networking.k8s.io";
+pub const JSON: &str = "application/json";
 const MAX_RETRIES: u32 = 10;
 const MAX_REFUSAL_BYTES: usize = 64 * 1024;
 
@@ -42,60 +41,13 @@ impl Default for Pace {
     }
 }
 
-pub fn rule(verb: &'static str, kind: Kind) -> Rule {
-    let (group, resource) = match kind {
-        Kind::Node => ("", "nodes"),
-        Kind::Namespace => ("", "namespaces"),
-        Kind::Pod => ("", "pods"),
-        Kind::Service => ("", "services"),
-        Kind::EndpointSlice => ("discovery.k8s.io", "endpointslices"),
-        Kind::ServiceCIDR => ("networking.k8s.io", "servicecidrs"),
-        Kind::NetworkPolicy => ("networking.k8s.io", "networkpolicies"),
-        Kind::ClusterNetworkPolicy => (POLICY_GROUP, "clusternetworkpolicies"),
-        Kind::IPAddressPool
-        | Kind::L2Advertisement
-        | Kind::BGPAdvertisement
-        | Kind::BGPPeer
-        | Kind::Community
-        | Kind::Secret
-        | Kind::PodPool
-        | Kind::PodBlock => ("podwire.io", ""), // SOURCE: replace
-    };
-    Rule { verb, group, resource }
-}
-
-impl Rule {
-    /// A custom resource may not be installed, and is served only as JSON.
-    pub(super) fn is_custom(self) -> bool {
-        self.group == POLICY_GROUP
-    }
-
-    pub(super) fn api_version(self) -> String {
-        match self.group {
-            "" => "v1".into(),
-            POLICY_GROUP => format!("{POLICY_GROUP}/v1alpha2"),
-            group => format!("{group}/v1"),
-        }
-    }
-}
-
 /// For a part of a path, or a value in a query.
 pub fn escaped(text: &str) -> String {
     form_urlencoded::byte_serialize(text.as_bytes()).collect()
 }
 
 impl Api {
-    /// Starts a list or a watch in all namespaces. Parameters without a value are left out.
-    pub(super) async fn open(
-        &self,
-        rule: Rule,
-        parameters: &[(&str, &str)],
-        patience: Duration,
-    ) -> Result<Reader> {
-        self.open_in("", rule, parameters, patience).await
-    }
-
-    /// The same in one namespace, unless that is empty.
+    /// Starts a list or a watch, in all namespaces if `namespace` is empty. Parameters without a value are left out.
     pub(super) async fn open_in(
         &self,
         namespace: &str,
@@ -106,10 +58,7 @@ impl Api {
         let given = parameters.iter().filter(|(_, value)| !value.is_empty());
         let query =
             given.map(|(key, value)| format!("{key}={}", escaped(value))).collect::<Vec<_>>().join("&");
-        let root = if rule.group.is_empty() { "api" } else { "apis" };
-        let within =
-            if namespace.is_empty() { "".into() } else { format!("namespaces/{}/", escaped(namespace)) };
-        let path = format!("/{root}/{}/{within}{}?{query}", rule.api_version(), rule.resource);
+        let path = format!("{}?{query}", rule.path(namespace, ""));
         let (wanted, name) = if rule.is_custom() { (JSON, "JSON") } else { (PROTOBUF, "protobuf") };
         let response =
             self.send(rule, || Request::get(&path).header(ACCEPT, wanted).body(Body::empty())).await?;
@@ -121,7 +70,13 @@ impl Api {
         Ok(Reader::new(response.into_body(), patience, rule.is_custom()))
     }
 
-    pub(super) async fn open_watch(&self, rule: Rule, fields: &str, version: &str) -> Result<Reader> {
+    pub(super) async fn open_watch(
+        &self,
+        namespace: &str,
+        rule: Rule,
+        fields: &str,
+        version: &str,
+    ) -> Result<Reader> {
         let seconds = rand::random_range(300..600).to_string();
         let parameters = [
             ("fieldSelector", fields),
@@ -130,7 +85,7 @@ impl Api {
             ("resourceVersion", version),
             ("timeoutSeconds", &seconds),
         ];
-        self.open(rule, &parameters, self.pace.silence).await
+        self.open_in(namespace, rule, &parameters, self.pace.silence).await
     }
 
     pub(super) async fn write(&self, rule: Rule, path: &str, object: &serde_json::Value) -> Result<()> {
@@ -148,7 +103,7 @@ impl Api {
         Ok(())
     }
 
-    async fn send(
+    pub(super) async fn send(
         &self,
         rule: Rule,
         request: impl Fn() -> http::Result<Request<Body>>,

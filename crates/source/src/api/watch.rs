@@ -4,15 +4,19 @@ use std::collections::BTreeMap;
 use std::future::pending;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use futures_util::future::{join, join_all};
+use futures_util::future::{join_all, join3};
 use parking_lot::Mutex;
 use podwire_model::cluster::Change;
-use podwire_model::{Kind, Name};
-use tokio::sync::mpsc::Sender;
+use podwire_model::{Kind, Name, ObjectName};
+use tokio::sync::mpsc::{Sender, UnboundedSender, unbounded_channel};
 use tokio::sync::watch;
 
 use super::Api;
+use super::balancing::{Balancing, News};
+use super::error::Rule;
+use super::list::Freshness;
 use super::reflector::Reflector;
+use super::rule::{metallb_rule, rule};
 use crate::Update;
 
 /// What to follow besides Nodes.
@@ -20,6 +24,7 @@ use crate::Update;
 pub struct Scope {
     /// With their EndpointSlices and ServiceCIDRs.
     pub services: bool,
+    pub without_slices: bool,
     pub namespaces: bool,
     /// Of both kinds.
     pub policies: bool,
@@ -28,12 +33,27 @@ pub struct Scope {
     /// All pods, for as long as this is true. A brief false may go unnoticed: the watch has stopped
     /// only once [`Update::PodsDropped`] says so.
     pub pods: watch::Receiver<bool>,
+    pub balancing: Balancing,
+    /// With their PodBlocks.
+    pub pod_pools: bool,
+    /// The first lists are no older than the start of the watch. That is dearer for the server.
+    pub latest: bool,
 }
 
 impl Default for Scope {
     fn default() -> Scope {
         let (_, pods) = watch::channel(false);
-        Scope { services: false, namespaces: false, policies: false, pods_of: None, pods }
+        Scope {
+            services: false,
+            without_slices: false,
+            namespaces: false,
+            policies: false,
+            pods_of: None,
+            pods,
+            balancing: Balancing::default(),
+            pod_pools: false,
+            latest: false,
+        }
     }
 }
 
@@ -42,6 +62,11 @@ impl Default for Scope {
 pub enum Feed {
     All(Kind),
     PodsOf(Name),
+    /// This and the next two go through [`super::balancing`].
+    Balancing(Kind),
+    /// With the namespace.
+    MetalLb(Kind, Name),
+    Secret(ObjectName),
 }
 
 const ALL_PODS: Feed = Feed::All(Kind::Pod);
@@ -49,8 +74,24 @@ const ALL_PODS: Feed = Feed::All(Kind::Pod);
 impl Feed {
     pub fn kind(&self) -> Kind {
         match self {
-            Feed::All(kind) => *kind,
+            Feed::All(kind) | Feed::Balancing(kind) | Feed::MetalLb(kind, _) => *kind,
             Feed::PodsOf(_) => Kind::Pod,
+            Feed::Secret(_) => Kind::Secret,
+        }
+    }
+
+    pub fn rule(&self, verb: &'static str) -> Rule {
+        match self {
+            Feed::MetalLb(kind, _) => metallb_rule(verb, *kind),
+            _ => rule(verb, self.kind()),
+        }
+    }
+
+    /// Empty for all.
+    pub fn namespace(&self) -> &str {
+        match self {
+            Feed::MetalLb(_, namespace) | Feed::Secret(ObjectName { namespace, .. }) => namespace,
+            Feed::All(_) | Feed::PodsOf(_) | Feed::Balancing(_) => "",
         }
     }
 
@@ -59,9 +100,15 @@ impl Feed {
         const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
         match self {
             Feed::All(Kind::Pod) => UNFINISHED.into(),
-            Feed::All(_) => String::new(),
+            Feed::All(_) | Feed::Balancing(_) | Feed::MetalLb(..) => String::new(),
+            // RBAC takes this selector for the name, so a rule for that one Secret is enough.
+            Feed::Secret(secret) => format!("metadata.name={}", secret.name),
             Feed::PodsOf(node) => format!("spec.nodeName={node},{UNFINISHED}"),
         }
+    }
+
+    fn is_balancing(&self) -> bool {
+        !matches!(self, Feed::All(_) | Feed::PodsOf(_))
     }
 }
 
@@ -73,16 +120,23 @@ impl Api {
             (Kind::Namespace, scope.namespaces),
             (Kind::ServiceCIDR, scope.services),
             (Kind::Service, scope.services),
-            (Kind::EndpointSlice, scope.services),
+            (Kind::EndpointSlice, scope.services && !scope.without_slices),
             (Kind::NetworkPolicy, scope.policies),
             (Kind::ClusterNetworkPolicy, scope.policies),
+            (Kind::PodPool, scope.pod_pools),
+            (Kind::PodBlock, scope.pod_pools),
         ];
         let feeds = kinds.into_iter().filter_map(|(kind, wanted)| wanted.then_some(Feed::All(kind)));
         let feeds: Vec<Feed> = feeds.chain(scope.pods_of.map(Feed::PodsOf)).collect();
-        let outlet = Outlet { updates, unlisted: feeds.len().into(), faults: Mutex::default() };
+        let (aside, news) = unbounded_channel();
+        let first_list = if scope.latest { Freshness::Latest } else { Freshness::Any };
+        // The resources of balancers count as one more list.
+        let unlisted = (feeds.len() + 1).into();
+        let outlet = Outlet { updates, aside, first_list, unlisted, faults: Mutex::default() };
+        let balancing = self.follow_balancing(&scope.balancing, news, &outlet);
         let always = join_all(feeds.into_iter().map(|feed| Reflector::new(self, feed, &outlet).run()));
         tokio::select! {
-            _ = join(always, self.follow_pods(scope.pods, &outlet)) => {}
+            _ = join3(balancing, always, self.follow_pods(scope.pods, &outlet)) => {}
             () = outlet.updates.closed() => {}
         }
     }
@@ -110,6 +164,8 @@ async fn until(switch: &mut watch::Receiver<bool>, position: bool) {
 /// Where the reflectors' news is joined.
 pub struct Outlet {
     updates: Sender<Update>,
+    aside: UnboundedSender<(Feed, News)>,
+    pub first_list: Freshness,
     unlisted: AtomicUsize,
     faults: Mutex<BTreeMap<Feed, String>>,
 }
@@ -120,6 +176,7 @@ impl Outlet {
             _ if changes.is_empty() => {}
             Feed::All(_) => self.send(Update::Changes(changes)).await,
             Feed::PodsOf(_) => self.send(Update::LocalPods(changes)).await,
+            _ => self.set_aside(feed, News::Changes(changes)),
         }
     }
 
@@ -127,13 +184,24 @@ impl Outlet {
     pub async fn listed(&self, feed: &Feed) {
         if *feed == ALL_PODS {
             self.send(Update::PodsListed).await;
-        } else if self.unlisted.fetch_sub(1, Ordering::Relaxed) == 1 {
+        } else if feed.is_balancing() {
+            self.set_aside(feed, News::Listed);
+        } else {
+            self.count_listed().await;
+        }
+    }
+
+    pub async fn count_listed(&self) {
+        if self.unlisted.fetch_sub(1, Ordering::Relaxed) == 1 {
             self.send(Update::Synced).await;
         }
     }
 
     /// When one kind fails the others mostly do too, so only the first fault is told.
     pub async fn health(&self, feed: &Feed, fault: Option<String>) {
+        if feed.is_balancing() {
+            return self.set_aside(feed, News::Health(fault));
+        }
         // Room comes first, so that a reflector that is stopped here leaves no change untold.
         let Ok(room) = self.updates.reserve().await else { return };
         let mut faults = self.faults.lock();
@@ -148,7 +216,11 @@ impl Outlet {
         }
     }
 
-    async fn send(&self, update: Update) {
+    pub fn set_aside(&self, feed: &Feed, news: News) {
+        let _ = self.aside.send((feed.clone(), news));
+    }
+
+    pub async fn send(&self, update: Update) {
         // With the receiver gone, `watch` is about to return.
         let _ = self.updates.send(update).await;
     }

@@ -85,6 +85,11 @@ impl Template {
             workload: owner.above(&core.labels),
             owner,
             container_ports: ports,
+            host_ips: self
+                .host_ports
+                .iter()
+                .filter_map(|it| Some((it.protocol, it.host_port, it.host_ip?)))
+                .collect(),
             images: self.images.clone(),
             dns: facts::PodDns {
                 policy: self.dns.policy,

@@ -3,12 +3,14 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use podwire_model::capabilities::HostPort;
 use podwire_model::facts::DnsPolicy;
 use podwire_model::{Name, ObjectName, Protocol};
 use serde_json::{Value, json};
 
 use super::values::{self, Labels};
 use crate::manifests::{Field, Result};
+use crate::wire::parse_address;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Pod {
@@ -34,6 +36,8 @@ pub struct Template {
     pub annotations: Labels,
     /// Of the containers, then of the init containers that keep running.
     pub ports: Vec<ContainerPort>,
+    /// Those that the runtime is asked to map, so none with the host's network.
+    pub host_ports: Vec<HostPort>,
     pub host_network: bool,
     pub dns: PodDns,
     pub(super) images: Vec<Name>,
@@ -82,14 +86,23 @@ impl Template {
                 containers.push(container);
             }
         }
-        let mut ports = Vec::new();
+        let (mut ports, mut host_ports) = (Vec::new(), Vec::new());
         for container in containers {
             for declared in container.items("ports")? {
                 let port = values::port(&declared, "containerPort")?;
                 let host_port = declared.number("hostPort", 0..=u16::MAX)?.filter(|&port| port != 0);
+                let protocol = values::protocol(&declared)?;
+                let host_ip = declared.parsed("hostIP", "an IP address", parse_address)?;
+                let mapped = host_port.filter(|_| !host_network);
+                host_ports.extend(mapped.map(|host_port| HostPort {
+                    protocol,
+                    host_port,
+                    container_port: port,
+                    host_ip,
+                }));
                 ports.push(ContainerPort {
                     name: declared.text("name")?,
-                    protocol: values::protocol(&declared)?,
+                    protocol,
                     port,
                     host_port: host_port.or(host_network.then_some(port)),
                 });
@@ -99,6 +112,7 @@ impl Template {
             labels: pod.labels("metadata.labels")?,
             annotations: values::annotations(&pod.get("metadata")?)?,
             ports,
+            host_ports,
             host_network,
             dns: PodDns::read(&spec, host_network)?,
             images,

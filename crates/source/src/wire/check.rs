@@ -1,11 +1,17 @@
 //! Reads single values, and notes what is wrong with those it refuses.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 use std::ops::RangeInclusive;
 
 use ipnet::IpNet;
+use podwire_model::labels::{Requirement, Selector, Test};
 use podwire_model::{Name, ObjectName, ObjectRef, Problem, Protocol};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::policy::{Fault, LabelSelector};
 
 /// From the least that IPv4 hosts must accept to the most that a link reports.
 pub const MTU_RANGE: RangeInclusive<u32> = 576..=65536;
@@ -49,7 +55,11 @@ pub fn special(address: IpAddr) -> Option<&'static str> {
     }
 }
 
-fn is_label(text: &str) -> bool {
+pub fn is_name(text: &str) -> bool {
+    text.len() <= 253 && text.split('.').all(is_word)
+}
+
+pub fn is_label(text: &str) -> bool {
     text.len() <= 63 && is_word(text)
 }
 
@@ -75,6 +85,10 @@ fn shortened(text: &str, chars: usize) -> String {
         None => text.to_owned(),
     }
 }
+
+/// The fields of a custom resource that its type does not declare. A definition can be newer than podwire.
+#[derive(Default, Deserialize)]
+pub struct Unknown(BTreeMap<String, Value>);
 
 pub struct Check {
     object: ObjectRef,
@@ -102,9 +116,43 @@ impl Check {
         }
     }
 
+    /// For the problem that matters most, which the limit must not hide.
+    pub fn refuse_first(&mut self, reason: &str, cause: String, fix: &str) {
+        self.problems.truncate(MAX_PROBLEMS - 1);
+        self.refuse(reason, cause, fix);
+        self.problems.rotate_right(1);
+    }
+
+    /// Empty ones are passed over, since a definition may fill them in by itself.
+    pub fn unknown_fields(&mut self, field: &str, unknown: &Unknown) {
+        let is_empty = |value: &Value| match value {
+            Value::Array(items) => items.is_empty(),
+            Value::Object(fields) => fields.is_empty(),
+            _ => *value == false || *value == 0 || *value == "",
+        };
+        for (key, _) in unknown.0.iter().filter(|(_, value)| !is_empty(value)) {
+            let cause = format!("{field} has the field {}, which podwire does not know", Quoted(key));
+            self.refuse("Unsupported", cause, "remove it, or upgrade podwire; until then it has no effect");
+        }
+    }
+
+    /// One that is refused stays, and matches nothing: an empty list would match everything.
+    pub fn selectors(&mut self, field: &str, written: &[LabelSelector]) -> Vec<Selector> {
+        let read = |(index, selector): (usize, &LabelSelector)| {
+            selector.exact(&format!("{field}[{index}]")).unwrap_or_else(
+                |Fault { field, cause, fix, .. }| {
+                    let fix = format!("{fix}; until then that selector matches nothing");
+                    self.refuse("InvalidSelector", format!("{field} {cause}"), &fix);
+                    Selector::from_iter([Requirement { key: "invalid".into(), test: Test::In(Vec::new()) }])
+                },
+            )
+        };
+        written.iter().enumerate().map(read).collect()
+    }
+
     pub fn own_name(&mut self) -> bool {
         let ObjectName { namespace, name } = &self.object.name;
-        let cause = if name.len() > 253 || !name.split('.').all(is_word) {
+        let cause = if !is_name(name) {
             format!("metadata.name {} is not a valid name", Quoted(name))
         } else if !namespace.is_empty() && !is_label(namespace) {
             format!("metadata.namespace {} is not a valid name", Quoted(namespace))

@@ -33,8 +33,18 @@ pub struct Meta {
 }
 
 impl Meta {
+    /// In seconds since 1970.
+    pub fn created(&self) -> i64 {
+        self.creation_timestamp.as_ref().map_or(0, |time| time.seconds)
+    }
+
     pub fn annotation(&self, key: &str) -> Option<&str> {
         str::from_utf8(self.annotations.get(key)?).ok()
+    }
+
+    pub fn annotations_under<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let wanted = self.annotations.iter().filter(move |(key, _)| key.starts_with(prefix));
+        wanted.filter_map(|(key, value)| Some((key.as_str(), str::from_utf8(value).ok()?)))
     }
 
     /// As much as can be read, whatever the rest of the object is like.

@@ -3,6 +3,7 @@
 //! Each type declares only the fields that are used, once, with both the JSON name and the protobuf
 //! number, so that manifests and the API server's answers pass the same checks.
 
+mod balancer;
 mod blocks;
 mod check;
 mod field;
@@ -21,10 +22,15 @@ use podwire_model::{Kind, ObjectName, ObjectRef, Problem};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use self::check::Check;
+use self::balancer::Custom;
+use self::check::{Check, Unknown};
 pub use self::check::{MTU_RANGE, parse_address, parse_range};
 pub(crate) use self::field::Field;
 pub(crate) use self::meta::{Meta, Time};
+
+/// The API groups of podwire's resources and of MetalLB's.
+pub const GROUP: &str = "podwire.io";
+pub const METALLB_GROUP: &str = "metallb.io";
 
 /// What one object means for the cluster: a `Put` and its `Problems` (also when there are none), or a
 /// `Remove`, with `Problems` if it was refused.
@@ -66,21 +72,18 @@ pub(crate) fn read(kind: Kind, encoded: Encoded<'_>) -> Reading {
         Kind::Node => read_as::<node::Node>(kind, encoded),
         Kind::Namespace => read_as::<meta::Namespace>(kind, encoded),
         Kind::Pod => read_as::<pod::Pod>(kind, encoded),
-        Kind::Service => read_as::<service::Service>(kind, encoded),
+        Kind::Service => validate(kind, encoded, service::Service::decode(encoded)),
         Kind::EndpointSlice => read_as::<slice::EndpointSlice>(kind, encoded),
         Kind::ServiceCIDR => read_as::<service_cidr::ServiceCidr>(kind, encoded),
         Kind::NetworkPolicy => read_as::<policy::NetworkPolicy>(kind, encoded),
-        Kind::IPAddressPool
-        | Kind::L2Advertisement
-        | Kind::BGPAdvertisement
-        | Kind::BGPPeer
-        | Kind::Community
-        | Kind::Secret
-        | Kind::PodPool
-        | Kind::PodBlock => read_as::<meta::Namespace>(kind, encoded), // SOURCE: replace
-        Kind::ClusterNetworkPolicy => {
-            validate(kind, encoded, decode_json::<policy::ClusterNetworkPolicy>(encoded))
-        }
+        Kind::ClusterNetworkPolicy => read_custom::<policy::ClusterNetworkPolicy>(kind, encoded),
+        Kind::IPAddressPool => read_custom::<Custom<balancer::Pool>>(kind, encoded),
+        Kind::L2Advertisement => read_custom::<Custom<balancer::L2Advertisement>>(kind, encoded),
+        Kind::BGPAdvertisement => read_custom::<Custom<balancer::BgpAdvertisement>>(kind, encoded),
+        Kind::BGPPeer => read_custom::<Custom<balancer::Peer>>(kind, encoded),
+        Kind::Community => read_custom::<Custom<balancer::Communities>>(kind, encoded),
+        Kind::Secret => read_as::<balancer::Secret>(kind, encoded),
+        Kind::PodPool | Kind::PodBlock => read_as::<meta::Namespace>(kind, encoded), // SOURCE: replace
     }
 }
 
@@ -102,6 +105,10 @@ fn read_as<T: Wire + prost::Message + DeserializeOwned + Default>(
     encoded: Encoded<'_>,
 ) -> Reading {
     validate::<T>(kind, encoded, decode(encoded))
+}
+
+fn read_custom<T: Wire + DeserializeOwned>(kind: Kind, encoded: Encoded<'_>) -> Reading {
+    validate::<T>(kind, encoded, decode_json(encoded))
 }
 
 pub(crate) fn decode<T: prost::Message + DeserializeOwned + Default>(
@@ -142,14 +149,12 @@ fn object_name(kind: Kind, meta: &Meta) -> ObjectName {
     let namespace = match kind {
         Kind::Node | Kind::Namespace | Kind::ServiceCIDR | Kind::ClusterNetworkPolicy => "",
         Kind::PodPool | Kind::PodBlock => "",
-        Kind::IPAddressPool
-        | Kind::L2Advertisement
-        | Kind::BGPAdvertisement
-        | Kind::BGPPeer
-        | Kind::Community
-        | Kind::Secret => &meta.namespace,
+        Kind::IPAddressPool | Kind::L2Advertisement | Kind::BGPAdvertisement | Kind::BGPPeer => {
+            &meta.namespace
+        }
         _ if meta.namespace.is_empty() => "default",
         Kind::Pod | Kind::Service | Kind::EndpointSlice | Kind::NetworkPolicy => &meta.namespace,
+        Kind::Community | Kind::Secret => &meta.namespace,
     };
     ObjectName::new(namespace, &meta.name)
 }

@@ -11,6 +11,7 @@ use super::check::{MTU_RANGE, Quoted, plural_or_singular, special};
 use super::{Check, Meta, Wire};
 
 const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+const ANNOTATION_PREFIXES: [&str; 2] = ["podwire.io/", "flannel.alpha.coreos.com/"];
 const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 
 #[derive(Message, Deserialize)]
@@ -91,6 +92,7 @@ impl Wire for Node {
         let addresses = status.addresses("InternalIP").chain(status.addresses("ExternalIP"));
         Some(Object::Node(cluster::Node {
             name: meta.name.as_str().into(),
+            created: meta.created(),
             addresses: check.addresses("status.addresses", addresses),
             pod_ranges: pod_ranges(&spec, check),
             zone: meta.labels.get(ZONE_LABEL).filter(|zone| !zone.is_empty()).map(Into::into),
@@ -100,7 +102,10 @@ impl Wire for Node {
             mtu: meta.annotation(MTU_ANNOTATION).and_then(|text| mtu(text, check)),
             network_available: status.has("NetworkUnavailable", "False"),
             network_unavailable: status.has("NetworkUnavailable", "True"),
-            annotations: Default::default(), // SOURCE: replace
+            annotations: ANNOTATION_PREFIXES
+                .iter()
+                .flat_map(|prefix| meta.annotations_under(prefix))
+                .collect(),
             labels: meta.labels.iter().collect(),
         }))
     }

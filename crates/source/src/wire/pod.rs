@@ -90,7 +90,7 @@ impl Wire for Pod {
             name: check.name(),
             uid: meta.annotation(MIRROR_ANNOTATION).filter(|uid| !uid.is_empty()).unwrap_or(&meta.uid).into(),
             node: spec.node_name.as_str().into(),
-            created: meta.creation_timestamp.as_ref().map_or(0, |time| time.seconds),
+            created: meta.created(),
             terminating: meta.deletion_timestamp.is_some(),
             host_network: spec.host_network,
             labels: meta.labels.iter().collect(),

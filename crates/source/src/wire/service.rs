@@ -8,15 +8,21 @@ use podwire_model::cluster::{self, Object, ServicePort, TrafficPolicy};
 use prost::Message;
 use serde::Deserialize;
 
-use super::check::{Quoted, parse_range, plural_or_singular};
-use super::{Check, Meta, Wire};
+use super::balancer::request::Request;
+use super::check::{Quoted, parse_address, parse_range, plural_or_singular};
+use super::{Check, Encoded, Meta, Wire, decode};
 
 const OTHER_PROXY_LABEL: &str = "service.kubernetes.io/service-proxy-name";
 const DEFAULT_AFFINITY_SECONDS: u32 = 10800;
 
+pub struct Service {
+    common: Common,
+    request: Option<Request>,
+}
+
 #[derive(Message, Deserialize)]
 #[serde(default)]
-pub struct Service {
+struct Common {
     #[prost(message, tag = "1")]
     metadata: Option<Meta>,
     #[prost(message, required, tag = "2")]
@@ -108,13 +114,21 @@ struct Ingress {
     ip_mode: String,
 }
 
+impl Service {
+    pub fn decode(encoded: Encoded<'_>) -> Result<Service, String> {
+        let common: Common = decode(encoded)?;
+        let request = (common.spec.r#type == "LoadBalancer").then(|| decode(encoded)).transpose()?;
+        Ok(Service { common, request })
+    }
+}
+
 impl Wire for Service {
     fn take_meta(&mut self) -> Option<Meta> {
-        self.metadata.take()
+        self.common.metadata.take()
     }
 
     fn validate(self, meta: &Meta, check: &mut Check) -> Option<Object> {
-        let Service { spec, status, .. } = self;
+        let Service { common: Common { spec, status, .. }, request } = self;
         check.label("metadata.name", &meta.name)?;
         let has_node_ports = match spec.r#type.as_str() {
             "" | "ClusterIP" | "ExternalName" => false,
@@ -126,10 +140,9 @@ impl Wire for Service {
         };
         let mut service = Box::new(cluster::Service {
             name: check.name(),
-            created: meta.creation_timestamp.as_ref().map_or(0, |time| time.seconds),
+            created: meta.created(),
             ports: ports(&spec.ports, has_node_ports, check),
             other_proxy: meta.labels.contains_key(OTHER_PROXY_LABEL),
-            balancer: None, // SOURCE: replace
             ..Default::default()
         });
         if spec.r#type == "ExternalName" {
@@ -149,7 +162,9 @@ impl Wire for Service {
         service.internal_policy = policy("spec.internalTrafficPolicy", &spec.internal_traffic_policy, check);
         service.external_policy = policy("spec.externalTrafficPolicy", &spec.external_traffic_policy, check);
         service.affinity = affinity(&spec, check);
-        if spec.r#type == "LoadBalancer" {
+        if let Some(request) = request {
+            let assigned = status.load_balancer.ingress.iter().filter_map(|entry| parse_address(&entry.ip));
+            service.balancer = Some(Box::new(request.read(meta, assigned.collect())));
             (service.balancer_ips, service.source_ranges) = balancer(&spec, &status.load_balancer, check);
             if service.external_policy == TrafficPolicy::Local && spec.health_check_node_port != 0 {
                 service.health_check_port =

@@ -10,13 +10,17 @@ use crate::api::{Api, Scope};
 
 const FIRST: &str = "resourceVersion=0&limit=500";
 
-pub struct Updates(Receiver<Update>);
+pub struct Updates {
+    receiver: Receiver<Update>,
+    balancing: bool,
+}
 
 impl Updates {
     pub fn of(api: Api, scope: Scope) -> Updates {
         let (sender, receiver) = mpsc::channel(64);
+        let balancing = scope.balancing.pools || scope.balancing.peers;
         tokio::spawn(async move { api.watch(scope, sender).await });
-        Updates(receiver)
+        Updates { receiver, balancing }
     }
 
     /// In short: `+put -removed !refused`.
@@ -26,10 +30,15 @@ impl Updates {
             Change::Remove(object) => format!("-{}", object.name),
             Change::Problems(object, problems) => format!("!{}:{}", object.name, problems.len()),
         };
-        match soon(self.0.recv()).await.unwrap() {
+        let mut update = soon(self.receiver.recv()).await.unwrap();
+        if update == Update::BalancingListed && !self.balancing {
+            update = soon(self.receiver.recv()).await.unwrap();
+        }
+        match update {
             Update::Changes(changes) => changes.iter().map(short).collect::<Vec<_>>().join(" "),
             Update::LocalPods(changes) => format!("own: {}", changes.iter().map(short).collect::<String>()),
             Update::Health(fault) => fault.unwrap_or("healthy".into()),
+            Update::BalancingHealth(fault) => format!("balancing: {}", fault.unwrap_or("healthy".into())),
             other => format!("{other:?}"),
         }
     }

@@ -3,6 +3,7 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 
 use super::server::{Server, UID, list, node, soon};
+use crate::Update;
 use crate::api::Scope;
 
 #[tokio::test]
@@ -12,7 +13,7 @@ async fn all_nodes_report_a_problem_as_the_same_event_on_the_objects_uid() {
     let watcher = api.clone();
     tokio::spawn(async move { watcher.watch(Scope::default(), sender).await });
     server.next().await.answer(&list(10, "", &[node("a", 1)])).await;
-    soon(updates.recv()).await;
+    while soon(updates.recv()).await != Some(Update::Synced) {}
     let _watch = server.watch(10).await.begin().await;
 
     let report = async |cause: &str, reporter: &str, code| {

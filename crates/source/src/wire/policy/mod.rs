@@ -18,6 +18,7 @@ use serde_json::Value;
 
 pub use self::cluster::ClusterNetworkPolicy;
 pub use self::network::NetworkPolicy;
+pub use self::selector::LabelSelector;
 use super::check::{Check, Quoted, is_word};
 use super::parse_range;
 
