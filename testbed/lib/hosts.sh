@@ -19,26 +19,44 @@ remove_namespaces() {
 
 make_lan() {
     add_namespace lan
-    # A plain switch: no addresses, and no netfilter on bridged frames.
+    # Plain switches: no addresses, and no netfilter on bridged frames.
     ip netns exec "$PREFIX-lan" sysctl -qew net.ipv6.conf.default.disable_ipv6=1 \
         net.bridge.bridge-nf-call-{iptables,ip6tables,arptables}=0
-    ip -n "$PREFIX-lan" link add lan up type bridge mcast_snooping 0
+}
+
+# plug HOST DEVICE SUBNET: its port on the switch is named after the host.
+plug() {
+    local host=$1 device=$2 subnet=$3 ns=$PREFIX-$1 switch=lan port=$1
+    [[ $subnet == "$MAIN_SUBNET" ]] || switch+=$subnet
+    [[ $device == eth0 ]] || port+=$subnet
+    ip -n "$PREFIX-lan" link show "$switch" &>/dev/null ||
+        ip -n "$PREFIX-lan" link add "$switch" up type bridge mcast_snooping 0
+    ip -n "$PREFIX-lan" link add "$port" type veth peer name "$device" netns "$ns"
+    ip -n "$PREFIX-lan" link set "$port" master "$switch" up
+    ip -n "$ns" link set "$device" up
+    ip -n "$ns" address add "$(address4 "$host" "$subnet")/24" dev "$device"
+    if $DUAL_STACK; then ip -n "$ns" address add "$(address6 "$host" "$subnet")/64" dev "$device" nodad; fi
 }
 
 plug_into_lan() {
-    local host=$1 ns=$PREFIX-$1
+    local host=$1 ns=$PREFIX-$1 subnet
+    subnet=$(subnet_of "$host")
     add_namespace "$host"
     # A new namespace inherits these from the machine; start from the same values everywhere.
     ip netns exec "$ns" sysctl -qw net.ipv4.ip_forward=0 net.ipv4.conf.{all,default}.rp_filter=0
-    ip -n "$PREFIX-lan" link add "$host" type veth peer name eth0 netns "$ns"
-    ip -n "$PREFIX-lan" link set "$host" master lan up
-    ip -n "$ns" link set eth0 up
-    ip -n "$ns" address add "$(address4 "$host")/24" dev eth0
-    if $DUAL_STACK; then ip -n "$ns" address add "$(address6 "$host")/64" dev eth0 nodad; fi
-    # `outside` is everyone's gateway, and forwards nothing.
-    [[ $host != outside ]] || return 0
-    ip -n "$ns" route add default via "$(address4 outside)"
-    if $DUAL_STACK; then ip -n "$ns" -6 route add default via "$(address6 outside)"; fi
+    plug "$host" eth0 "$subnet"
+    # `outside` is everyone's gateway, and has no way out itself.
+    if [[ $host != outside ]]; then
+        ip -n "$ns" route add default via "$(address4 outside "$subnet")"
+        if $DUAL_STACK; then ip -n "$ns" -6 route add default via "$(address6 outside "$subnet")"; fi
+    elif ((FAR_NODES > 0)); then
+        plug outside eth1 "$FAR_SUBNET"
+        plug outside eth2 "$CLIENT_SUBNET"
+        # ECMP by addresses, protocol and ports. Policy 1 would take the hash that the sender's socket
+        # gave the packet, which a veth keeps and a retransmission changes.
+        ip netns exec "$ns" sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1 \
+            net.ipv{4,6}.fib_multipath_hash_fields=0x37 net.ipv{4,6}.fib_multipath_hash_policy=3
+    fi
 }
 
 only_cgroup_v2() { [[ -f /sys/fs/cgroup/cgroup.controllers ]]; }
@@ -109,7 +127,7 @@ make_host() {
     make_cgroups "$host"
     {
         printf '127.0.0.1 localhost\n::1 localhost\n'
-        for other in outside control $(nodes); do echo "$(address4 "$other") $other"; done
+        for other in control $(bystanders) $(nodes); do echo "$(address4 "$other") $other"; done
     } >"$dir/etc-hosts"
     (
         join_cgroups "$host"

@@ -36,7 +36,7 @@ check_machine() {
         case $path in /run/* | /var/lib/* | /var/log/*) die "$path would be hidden inside the nodes" ;; esac
     done
     [[ ! -e $STATE ]] || die "$STATE exists; run: cluster down"
-    for host in lan control outside $(nodes); do
+    for host in lan control $(bystanders) $(nodes); do
         [[ ! -e /run/netns/$PREFIX-$host ]] ||
             die "namespace $PREFIX-$host belongs to another cluster; take that down, or set TESTBED_ID"
     done

@@ -62,13 +62,22 @@ start_control_plane() {
         --service-account-signing-key-file="$PKI/service-accounts.key"
 }
 
+pod_cidr_flags() {
+    $POD_CIDRS || return 0
+    printf '%s\n' --allocate-node-cidrs --cluster-cidr="$(families "$POD_CIDR4" "$POD_CIDR6")" \
+        --node-cidr-mask-size-ipv4="$NODE_MASK4"
+    if $DUAL_STACK; then echo --node-cidr-mask-size-ipv6=64; fi
+}
+
 finish_control_plane() {
+    local allocation
+    mapfile -t allocation < <(pod_cidr_flags)
     wait_for 120 "the API server" on control curl -fsS -m 2 --cacert "$PKI/ca.crt" "https://$API_HOST:$API_PORT/readyz"
     start_daemon control kube-controller-manager kube-controller-manager \
         --kubeconfig="$PKI/controller-manager.conf" --leader-elect=false --secure-port=0 \
         --use-service-account-credentials --root-ca-file="$PKI/ca.crt" \
         --service-account-private-key-file="$PKI/service-accounts.key" \
-        --allocate-node-cidrs --cluster-cidr="$(families "$POD_CIDR4" "$POD_CIDR6")" \
+        "${allocation[@]}" \
         --service-cluster-ip-range="$(families "$SERVICE_CIDR4" "$SERVICE_CIDR6")" \
         --kube-api-qps=200 --kube-api-burst=400
     start_daemon control kube-scheduler kube-scheduler \

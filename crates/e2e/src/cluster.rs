@@ -16,16 +16,21 @@ use crate::{Netns, in_repository, output, output_with_input};
 pub const API_SERVER: &str = "192.168.77.2:6443";
 pub const DNS_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 96, 0, 10);
 
-/// A host's IPv4 address, and the IPv6 address that it has in a dual-stack cluster.
+/// The IPv4 address of a host on the main subnet, and the IPv6 address that it has in a dual-stack cluster.
 pub fn host_addresses(host: &str) -> [IpAddr; 2] {
+    addresses_on(77, host)
+}
+
+fn addresses_on(subnet: u8, host: &str) -> [IpAddr; 2] {
     let number: u8 = match host.strip_prefix("node").and_then(|number| number.parse::<u8>().ok()) {
         Some(node) => 10 + node,
-        None if host == "control" => 2,
+        None if host == "control" || host == "client" => 2,
         None => 1,
     };
     // The IPv6 address has the same digits, which there are hexadecimal.
-    let digits = u16::from(number / 100) << 8 | u16::from(number / 10 % 10) << 4 | u16::from(number % 10);
-    [Ipv4Addr::new(192, 168, 77, number).into(), Ipv6Addr::new(0xfd00, 0x77, 0, 0, 0, 0, 0, digits).into()]
+    let digits = |n: u8| u16::from(n / 100) << 8 | u16::from(n / 10 % 10) << 4 | u16::from(n % 10);
+    let v6 = Ipv6Addr::new(0xfd00, digits(subnet), 0, 0, 0, 0, 0, digits(number));
+    [Ipv4Addr::new(192, 168, subnet, number).into(), v6.into()]
 }
 
 #[derive(Debug, Default, Clone)]
@@ -34,6 +39,14 @@ pub struct Options {
     pub dual_stack: bool,
     /// No kubelet and no containerd: a node is a host and a Node object with pod ranges.
     pub control_plane_only: bool,
+    /// The length of a node's IPv4 podCIDR, if not 24.
+    pub node_mask: Option<u8>,
+    pub no_pod_cidrs: bool,
+    /// A kubelet's limit, if not 110.
+    pub max_pods: Option<usize>,
+    /// So many of the nodes, the last, are on a second subnet. With any, there is a host `client` on a
+    /// third, and `outside` routes between the three.
+    pub far_nodes: usize,
     /// Where Kubernetes is installed, if not where the testbed would look.
     pub tools: Option<PathBuf>,
 }
@@ -63,6 +76,10 @@ impl Cluster {
         let mut up = cluster.command(&["up", "--nodes", &cluster.options.nodes.to_string()]);
         up.args(cluster.options.dual_stack.then_some("--dual-stack"));
         up.args(cluster.options.control_plane_only.then_some("--control-plane-only"));
+        up.args(cluster.options.no_pod_cidrs.then_some("--no-pod-cidrs"));
+        up.args(cluster.options.node_mask.iter().flat_map(|bits| ["--node-mask".into(), bits.to_string()]));
+        up.args(cluster.options.max_pods.iter().flat_map(|pods| ["--max-pods".into(), pods.to_string()]));
+        up.args(["--far-nodes", &cluster.options.far_nodes.to_string()]);
         output(&mut up).with_context(|| cluster.testbed(&["logs"]).unwrap_or_default())?;
         Ok(cluster)
     }
@@ -88,6 +105,16 @@ impl Cluster {
 
     pub fn nodes(&self) -> Vec<String> {
         (1..=self.options.nodes).map(|number| format!("node{number}")).collect()
+    }
+
+    /// As [`host_addresses`], for a host on any subnet.
+    pub fn addresses_of(&self, host: &str) -> [IpAddr; 2] {
+        let far = self.nodes().iter().rev().take(self.options.far_nodes).any(|node| node == host);
+        match host {
+            "client" => addresses_on(79, host),
+            _ if far => addresses_on(78, host),
+            _ => host_addresses(host),
+        }
     }
 
     /// Every host sees this directory at the same path, and it goes when the cluster does.

@@ -3,6 +3,7 @@
 
 mod cluster;
 mod netns;
+mod podwire;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -14,6 +15,7 @@ use anyhow::{Context, Result, ensure};
 
 pub use cluster::{API_SERVER, Cluster, DNS_ADDRESS, Options, host_addresses};
 pub use netns::Netns;
+pub use podwire::{AGENTS, built};
 
 /// A path in the checkout that this was built from.
 pub fn in_repository(path: &str) -> PathBuf {
