@@ -48,7 +48,7 @@ fn link_or_copy_this_program(path: &Path) -> io::Result<()> {
         .or_else(|_| copy_this_program(path))
 }
 
-fn copy_this_program(path: &Path) -> io::Result<()> {
+pub(crate) fn copy_this_program(path: &Path) -> io::Result<()> {
     let mut copy = File::create_new(path)?;
     io::copy(&mut File::open(THIS_PROGRAM)?, &mut copy)?;
     copy.set_permissions(Permissions::from_mode(0o755))?;
@@ -71,7 +71,7 @@ impl Stamp {
 }
 
 /// The agent asks every few seconds, so a file that was found equal is read again only once it changes.
-fn is_this_program(path: &Path) -> io::Result<bool> {
+pub(crate) fn is_this_program(path: &Path) -> io::Result<bool> {
     static VERIFIED: Mutex<BTreeMap<PathBuf, Stamp>> = Mutex::new(BTreeMap::new());
     let file = fs::metadata(path)?;
     if file.mode() & 0o100 == 0 {
@@ -86,7 +86,7 @@ fn is_this_program(path: &Path) -> io::Result<bool> {
     Ok(equal)
 }
 
-fn have_same_content(ours: &Path, theirs: &Path) -> io::Result<bool> {
+pub(crate) fn have_same_content(ours: &Path, theirs: &Path) -> io::Result<bool> {
     let (mut ours, mut theirs) = (File::open(ours)?, File::open(theirs)?);
     let (own, other) = (ours.metadata()?, theirs.metadata()?);
     if (own.dev(), own.ino()) == (other.dev(), other.ino()) {
@@ -145,12 +145,15 @@ fn completed(mut list: Map<String, Value>, run_dir: &Path, state_dir: &Path) -> 
     list.entry("cniVersion").or_insert(json!("1.0.0"));
     list.entry("cniVersions").or_insert(json!(["1.0.0", "1.1.0"]));
     let mut plugins = list.get("plugins").and_then(Value::as_array).cloned().unwrap_or_default();
-    let position = plugins.iter().position(|plugin| plugin["type"] == native::TYPE).unwrap_or_else(|| {
-        plugins.insert(0, json!({ "type": native::TYPE }));
-        0
-    });
-    plugins[position]["runDir"] = run_dir.to_string_lossy().into();
-    plugins[position]["stateDir"] = state_dir.to_string_lossy().into();
+    let position = plugins.iter().position(|plugin| plugin["type"] == native::TYPE);
+    let mut own = match position.map(|position| plugins.remove(position)) {
+        Some(Value::Object(own)) => own,
+        _ => Map::from_iter([("type".into(), native::TYPE.into())]),
+    };
+    own.insert("runDir".into(), run_dir.to_string_lossy().into());
+    own.insert("stateDir".into(), state_dir.to_string_lossy().into());
+    native::chain::divide_work(&mut own, &plugins);
+    plugins.insert(position.unwrap_or(0), own.into());
     list.insert("plugins".into(), plugins.into());
     list
 }

@@ -11,7 +11,7 @@ use tokio::runtime::Handle;
 
 use crate::Host;
 use crate::agent::Agent;
-use crate::runtime::Sandbox;
+use crate::runtime::{Capabilities, Sandbox, capabilities};
 
 /// On a pod: ports that get no responder, as in `80,53`, or `all`.
 pub const SILENT_ANNOTATION: &str = "lab.podwire.io/silent";
@@ -26,8 +26,8 @@ struct Running {
     host: Host,
     uid: Name,
     machine: usize,
-    /// A pod on the host's network has none.
-    sandbox: Option<u64>,
+    /// Its id, and what it was made with. A pod on the host's network has none.
+    sandbox: Option<(u64, Capabilities)>,
 }
 
 impl Pods {
@@ -43,10 +43,9 @@ impl Pods {
         let mut outcome = Ok(());
         for (pod, Running { host, uid, machine, sandbox }) in self.running.extract_if(.., unwanted) {
             host.responders.lock().follow(host.netns(), &Default::default());
-            if let Some(id) = sandbox {
-                let deleted =
-                    Sandbox { agent: &agents[machine], pod: &pod, uid: &uid, id, netns: host.netns() }
-                        .delete();
+            if let Some((id, ref capabilities)) = sandbox {
+                let (agent, netns) = (&agents[machine], host.netns());
+                let deleted = Sandbox { agent, pod: &pod, uid: &uid, id, netns, capabilities }.delete();
                 outcome = outcome.and(deleted.with_context(|| format!("cannot remove pod {pod}")));
             }
         }
@@ -119,9 +118,11 @@ fn start(pod: &Pod, id: u64, machine: usize, agent: &Agent, runtime: &Handle) ->
     } else {
         // The plugin would wait a long while for it.
         anyhow::ensure!(agent.pid().is_some(), "the node's agent is not running");
-        let netns = Netns::create()?;
-        let addresses = Sandbox { agent, pod: &pod.name, uid: &pod.uid, id, netns: &netns }.add()?;
-        (Arc::new(netns), addresses, Some(id))
+        let (netns, capabilities) = (Netns::create()?, capabilities(pod)?);
+        let addresses =
+            Sandbox { agent, pod: &pod.name, uid: &pod.uid, id, netns: &netns, capabilities: &capabilities }
+                .add()?;
+        (Arc::new(netns), addresses, Some((id, capabilities)))
     };
     let host = Host::new(&pod.name, &pod.node, netns, addresses, runtime);
     Ok(Running { host, uid: pod.uid.clone(), machine, sandbox })

@@ -9,11 +9,18 @@ use std::process::Stdio;
 use anyhow::{Context, Result, bail};
 use ipnet::IpNet;
 use podwire_kernel::netns::Netns;
+use podwire_model::capabilities::{
+    EGRESS_BANDWIDTH_ANNOTATION, HostPort, INGRESS_BANDWIDTH_ANNOTATION, parse_rate,
+};
 use podwire_model::{ObjectName, Printable};
-use serde_json::Value;
+use podwire_source::simulate::Pod;
+use serde_json::{Map, Value, json};
 
 use crate::agent::{Agent, CNI_BIN_DIR, CNI_CONF_DIR};
 use crate::scratch::path_of;
+
+/// What the pod asks for, by the name of the capability that a plugin must declare to be told.
+pub type Capabilities = Map<String, Value>;
 
 pub struct Sandbox<'a> {
     pub agent: &'a Agent,
@@ -21,6 +28,7 @@ pub struct Sandbox<'a> {
     pub uid: &'a str,
     pub id: u64,
     pub netns: &'a Netns,
+    pub capabilities: &'a Capabilities,
 }
 
 impl Sandbox<'_> {
@@ -50,6 +58,9 @@ impl Sandbox<'_> {
         for plugin in &mut plugins {
             plugin["name"] = list["name"].clone();
             plugin["cniVersion"] = list["cniVersion"].clone();
+            let mut declared = self.capabilities.clone();
+            declared.retain(|name, _| plugin["capabilities"][name] == true);
+            plugin["runtimeConfig"] = declared.into();
         }
         Ok(plugins)
     }
@@ -85,6 +96,33 @@ impl Sandbox<'_> {
         }
         Ok(output.stdout)
     }
+}
+
+/// In containerd's spelling, and with its filler for a burst.
+pub fn capabilities(pod: &Pod) -> Result<Capabilities> {
+    let annotations = &pod.template.annotations;
+    let mapping = |port: &HostPort| {
+        json!({
+            "HostPort": port.host_port, "ContainerPort": port.container_port, "Protocol": port.protocol.lowercase(),
+            "HostIP": port.host_ip.map(|address| address.to_string()).unwrap_or_default(),
+        })
+    };
+    let mut bandwidth = Map::new();
+    for (key, way) in [(INGRESS_BANDWIDTH_ANNOTATION, "Ingress"), (EGRESS_BANDWIDTH_ANNOTATION, "Egress")] {
+        let Some(text) = annotations.get(key) else { continue };
+        let rate = parse_rate(text).with_context(|| {
+            format!(
+                "its annotation {key} is {}; write bits per second from 1k to 1P, as in 10M",
+                Printable(text)
+            )
+        })?;
+        bandwidth.extend([(format!("{way}Rate"), rate.into()), (format!("{way}Burst"), u32::MAX.into())]);
+    }
+    let mut all = Capabilities::from_iter([("io.kubernetes.cri.pod-annotations".into(), json!(annotations))]);
+    let ports = &pod.template.host_ports;
+    all.extend((!ports.is_empty()).then(|| ("portMappings".into(), ports.iter().map(mapping).collect())));
+    all.extend((!bandwidth.is_empty()).then(|| ("bandwidth".into(), bandwidth.into())));
+    Ok(all)
 }
 
 pub fn configuration(agent: &Agent) -> Option<PathBuf> {

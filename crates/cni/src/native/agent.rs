@@ -5,6 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use podwire_model::Name;
 use podwire_model::control::{MAX_REQUEST_BYTES, PodNetwork, Reply, Request, SOCKET_FILE};
 use podwire_model::host::Attachment;
 use socket2::{Domain, SockAddr, Socket, Type};
@@ -15,6 +16,8 @@ use crate::protocol::{Code, Error, Result};
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 /// What one attempt gets even when the time is up.
 const SHORTEST_ATTEMPT: Duration = Duration::from_secs(1);
+/// How an earlier release's agent says so. After any other failure, a pod could get another namespace's range.
+const UNKNOWN_REQUEST: &str = "does not know this request";
 
 /// Asks again while the agent is absent or not ready, up to one deadline for all requests.
 pub struct Agent {
@@ -28,30 +31,39 @@ impl Agent {
         Agent { socket: run_dir.join(SOCKET_FILE), deadline: Instant::now() + patience, connection: None }
     }
 
-    pub fn pod_network(&mut self) -> Result<PodNetwork> {
-        match self.ask(&Request::PodNetwork)? {
-            Reply::PodNetwork(network) if !network.ranges.is_empty() => Ok(network),
+    /// For waiting on the agent's behalf, within the same deadline.
+    pub fn pauses(&self) -> Backoff {
+        Backoff::until(self.deadline, LONGEST_PAUSE)
+    }
+
+    pub fn pod_network(&mut self, namespace: Option<&Name>) -> Result<PodNetwork> {
+        let reply = match namespace.map(|namespace| self.ask(&Request::PodNetworkIn(namespace.clone()))) {
+            Some(Ok(Reply::Failed(cause))) if cause.contains(UNKNOWN_REQUEST) => {
+                self.ask(&Request::PodNetwork)?
+            }
+            Some(reply) => reply?,
+            None => self.ask(&Request::PodNetwork)?,
+        };
+        match reply {
+            Reply::PodNetwork(network) if !network.ranges.is_empty() || network.may_grow => Ok(network),
             Reply::PodNetwork(_) => {
                 Code::TryLater.fail("this node has no pod range yet; see its spec.podCIDRs")
             }
-            other => Err(unexpected(&other)),
+            other => Err(failure(&other)),
         }
     }
 
     pub fn admit(&mut self, attachment: Attachment) -> Result<()> {
         match self.ask(&Request::Admit(attachment))? {
             Reply::Done => Ok(()),
-            other => Err(unexpected(&other)),
+            other => Err(failure(&other)),
         }
     }
 
     fn ask(&mut self, request: &Request) -> Result<Reply> {
-        let mut pauses = Backoff::until(self.deadline, LONGEST_PAUSE);
+        let mut pauses = self.pauses();
         loop {
             let obstacle = match self.exchange(request) {
-                Ok(Reply::Failed(cause)) => {
-                    return Code::Internal.fail(format_args!("the podwire agent failed: {cause}"));
-                }
                 Ok(Reply::NotReady(reason)) => format!("is not ready: {reason}"),
                 Ok(reply) => return Ok(reply),
                 Err(cause) => format!("does not answer at {}: {cause}", self.socket.display()),
@@ -93,9 +105,10 @@ impl Agent {
     }
 }
 
-fn unexpected(reply: &Reply) -> Error {
-    Error::new(
-        Code::Internal,
-        format_args!("the podwire agent gave an answer to another question: {reply:?}"),
-    )
+fn failure(reply: &Reply) -> Error {
+    let what = match reply {
+        Reply::Failed(cause) => format!("failed: {cause}"),
+        _ => format!("gave an answer to another question: {reply:?}"),
+    };
+    Error::new(Code::Internal, format_args!("the podwire agent {what}"))
 }

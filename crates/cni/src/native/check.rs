@@ -1,14 +1,14 @@
 //! CHECK: is all that ADD reported still there? What later plugins added is none of our business.
 
-use std::fmt::Display;
-
-use podwire_kernel::route::Rtnl;
+use podwire_kernel::route::{Link, Rtnl};
+use podwire_kernel::shaping;
 use podwire_model::Mac;
 use podwire_model::host::POD_LINK_GROUP;
 
 use super::ledger::Ledger;
-use super::{label, options};
-use crate::protocol::{Code, Config, Error, Result, Target};
+use super::{capabilities, label, options};
+use crate::protocol::{Code, Config, Result, Target, ensure, found};
+use crate::records::Wishes;
 
 pub fn check(config: &Config, target: &Target) -> Result<()> {
     let Some(report) = config.previous_result()? else {
@@ -22,7 +22,9 @@ pub fn check(config: &Config, target: &Target) -> Result<()> {
     let position = found(position, format_args!("prevResult has no interface {interface} in the pod"))?;
     let inner = found(pod.find_link(interface)?, format_args!("the pod has no interface {interface}"))?;
     let outer = found(host.find_link(&link)?, format_args!("the host has no link {link}"))?;
-    let lease = Ledger::open(&mut host, &options::state_dir(config)?)?.records.leases.remove(&link);
+    let mut ledger = Ledger::open(&mut host, &options::state_dir(config)?)?;
+    let (lease, recorded) = (ledger.records.leases.remove(&link), ledger.store.wishes(&link)?);
+    drop(ledger);
     let lease = found(lease, format_args!("no address is reserved for {link}"))?;
 
     ensure(outer.peer == Some(inner.index), format_args!("{interface} is not the other end of {link}"))?;
@@ -54,13 +56,19 @@ pub fn check(config: &Config, target: &Target) -> Result<()> {
             pod_routes.iter().any(|route| route.destination == wanted.dst && route.gateway == wanted.gw);
         ensure(present, format_args!("the pod lacks its route to {}", wanted.dst))?;
     }
-    Ok(())
+    check_wishes(&mut host, &outer, &capabilities::wishes(config)?, &recorded)
 }
 
-fn found<T>(thing: Option<T>, fault: impl Display) -> Result<T> {
-    thing.ok_or_else(|| Error::new(Code::CheckFailed, fault))
-}
-
-fn ensure(holds: bool, fault: impl Display) -> Result<()> {
-    found(holds.then_some(()), fault)
+/// The rules for host ports are the agent's, which makes them from the record and keeps them in repair.
+fn check_wishes(host: &mut Rtnl, link: &Link, asked: &Wishes, recorded: &Wishes) -> Result<()> {
+    for port in &asked.host_ports {
+        ensure(
+            recorded.host_ports.contains(port),
+            format_args!("the pod was not given the host port {port}"),
+        )?;
+    }
+    // A runtime need not repeat its arguments.
+    let bandwidth = if asked.bandwidth.is_unlimited() { recorded.bandwidth } else { asked.bandwidth };
+    let differences = shaping::differences(host, link, &shaping::own_ifb(&link.name), bandwidth)?;
+    ensure(differences.is_empty(), differences.join("; "))
 }

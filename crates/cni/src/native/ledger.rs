@@ -7,15 +7,16 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use podwire_kernel::route::{Link, Rtnl};
+use podwire_kernel::shaping;
 use podwire_model::host::{Attachment, POD_LINK_GROUP};
 
 use super::label;
-use crate::protocol::Result;
-use crate::records::{Lease, Records, Store};
+use crate::protocol::{Result, warn};
+use crate::records::{Lease, Records, Store, Wishes};
 
 /// Locked while it lives. Leases are keyed by the name of their link.
 pub struct Ledger {
-    store: Store,
+    pub store: Store,
     pub records: Records,
 }
 
@@ -35,10 +36,18 @@ impl Ledger {
         self.store.save(&self.records)
     }
 
-    /// Frees the leases that have no link, and restores those of links that have none. Returns the links.
-    pub fn reconcile(&mut self, rtnl: &mut Rtnl) -> Result<BTreeMap<String, Link>> {
+    /// Frees a lease whose link is gone. The records are yet to be saved.
+    pub fn release(&mut self, link: &str) -> Result<()> {
+        self.records.release(link);
+        self.store.set_wishes(link, &Wishes::default())
+    }
+
+    /// Frees all that has no link, and restores the leases of links that have none. Returns the links.
+    pub fn reconcile(&mut self, rtnl: &mut Rtnl) -> Result<BTreeMap<String, (Link, Wishes)>> {
         let mut live = BTreeMap::new();
-        for link in rtnl.links()? {
+        let (ifbs, links): (Vec<_>, Vec<_>) =
+            rtnl.links()?.into_iter().partition(|link| shaping::is_own_ifb(&link.name));
+        for link in links {
             let recorded = self.records.leases.get(&link.name);
             let lease = match link.alias.as_deref().and_then(label::parse_alias) {
                 // The record says more than an alias has room for.
@@ -56,7 +65,15 @@ impl Ledger {
         let leaks: Vec<_> =
             self.records.leases.keys().filter(|&link| !live.contains_key(link)).cloned().collect();
         leaks.iter().for_each(|link| self.records.release(link));
-        Ok(live)
+        for ifb in ifbs.iter().filter(|ifb| !live.keys().any(|link| shaping::own_ifb(link) == ifb.name)) {
+            rtnl.delete_link(ifb.index).unwrap_or_else(warn);
+        }
+        let mut wishes = self.store.sift_wishes(|link| live.contains_key(link))?;
+        let with_wishes = |(name, link): (String, Link)| {
+            let wishes = wishes.remove(&name).unwrap_or_default();
+            (name, (link, wishes))
+        };
+        Ok(live.into_iter().map(with_wishes).collect())
     }
 }
 
@@ -70,7 +87,7 @@ fn lease_from_routes(rtnl: &mut Rtnl, link: &Link) -> Result<Lease> {
     Ok(Lease { addresses: addresses.collect(), ..Lease::default() })
 }
 
-pub fn attachment(lease: Lease, link: &Link) -> Attachment {
+pub fn attachment(lease: Lease, wishes: Wishes, link: &Link) -> Attachment {
     Attachment {
         container_id: lease.container_id,
         interface: lease.interface,
@@ -80,7 +97,8 @@ pub fn attachment(lease: Lease, link: &Link) -> Attachment {
         link_index: link.index,
         mtu: link.mtu,
         addresses: lease.addresses,
-        ..Attachment::default()
+        host_ports: wishes.host_ports,
+        bandwidth: wishes.bandwidth,
     }
 }
 
@@ -90,13 +108,14 @@ pub fn recover(rtnl: &mut Rtnl, state_dir: impl AsRef<Path>) -> Result<Vec<Attac
     let store = Store::lock(state_dir.as_ref())?;
     let stored = store.load()?;
     let mut ledger = Ledger { store, records: stored.clone().unwrap_or_default() };
-    let links = ledger.reconcile(rtnl)?;
+    let mut links = ledger.reconcile(rtnl)?;
     // A full disk must not keep the agent from serving the pods that run.
     if stored.as_ref() != Some(&ledger.records)
         && let Err(error) = ledger.save()
     {
-        crate::protocol::warn(error);
+        warn(error);
     }
     let leases = ledger.records.leases.into_iter().filter(|(_, lease)| !lease.addresses.is_empty());
-    Ok(leases.filter_map(|(name, lease)| Some(attachment(lease, links.get(&name)?))).collect())
+    let attach = |(name, lease)| links.remove(&name).map(|(link, wishes)| attachment(lease, wishes, &link));
+    Ok(leases.filter_map(attach).collect())
 }

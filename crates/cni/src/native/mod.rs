@@ -2,10 +2,12 @@
 
 mod add;
 mod agent;
+pub mod capabilities;
+pub mod chain;
 mod check;
 mod label;
 mod ledger;
-mod options;
+pub mod options;
 mod remove;
 mod status;
 mod wiring;

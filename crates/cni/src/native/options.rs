@@ -8,14 +8,34 @@ use ipnet::IpNet;
 use podwire_model::ObjectName;
 use podwire_model::control::{DEFAULT_RUN_DIR, DEFAULT_STATE_DIR};
 
+use super::capabilities::{self, CHAINED_BANDWIDTH};
 use super::label::MAX_CONTAINER_ID_BYTES;
 use crate::protocol::{Arguments, Code, Config, Error, Result, Target};
 use crate::records::Lease;
 
+/// Its own, then those that any plugin's object may have.
+pub const KEYS: [&str; 14] = [
+    "runDir",
+    "stateDir",
+    "agentTimeoutSeconds",
+    "statusGraceSeconds",
+    CHAINED_BANDWIDTH,
+    "type",
+    "name",
+    "cniVersion",
+    "cniVersions",
+    "capabilities",
+    "runtimeConfig",
+    "args",
+    "prevResult",
+    "ipam",
+];
 const KNOWN_ARGUMENTS: [&str; 6] =
     ["K8S_POD_NAMESPACE", "K8S_POD_NAME", "K8S_POD_UID", "K8S_POD_INFRA_CONTAINER_ID", "IP", "MAC"];
 /// The longest name that Kubernetes gives an object.
 const MAX_NAME_BYTES: usize = 253;
+const OWN_ADDRESSES: &str = "podwire takes addresses from the Node's podCIDRs";
+const OWN_MAC: &str = "podwire derives a pod's MAC address from its IP address";
 
 // Each key is read by the verbs that need it, so that a mistake in one cannot stop DEL.
 
@@ -40,7 +60,7 @@ pub fn status_grace(config: &Config) -> Result<Duration> {
 fn directory(config: &Config, key: &str, default: &str) -> Result<PathBuf> {
     match config.get::<PathBuf>(&[key])? {
         Some(dir) if dir.is_relative() => {
-            Code::Configuration.fail(format_args!("{key} {dir:?} must be an absolute path"))
+            Err(config.root().child(key).invalid(format_args!("{dir:?} must be an absolute path")))
         }
         dir => Ok(dir.unwrap_or_else(|| default.into())),
     }
@@ -50,18 +70,29 @@ fn seconds(config: &Config, key: &str, default: u16) -> Result<Duration> {
     Ok(Duration::from_secs(config.get(&[key])?.unwrap_or(default).into()))
 }
 
+fn refusals(config: &Config) -> [Result<()>; 3] {
+    [
+        config.refuse(&["ipam"], OWN_ADDRESSES),
+        config.refuse(&["runtimeConfig", "ipRanges"], OWN_ADDRESSES),
+        config.refuse(&["runtimeConfig", "mac"], OWN_MAC),
+    ]
+}
+
+/// All that some verb would find wrong with the plugin's object.
+pub fn faults(config: &Config) -> impl Iterator<Item = Error> {
+    let readings = [
+        run_dir(config).map(drop),
+        state_dir(config).map(drop),
+        agent_timeout(config).map(drop),
+        status_grace(config).map(drop),
+        capabilities::wishes(config).map(drop),
+    ];
+    readings.into_iter().chain(refusals(config)).filter_map(Result::err)
+}
+
 /// The lease that an ADD asks for. Its addresses are those that were requested, mostly none.
 pub fn application(config: &Config, target: &Target) -> Result<Lease> {
-    const OWN_ADDRESSES: &str = "podwire takes addresses from the Node's podCIDRs";
-    const OWN_MAC: &str = "podwire derives a pod's MAC address from its IP address";
-    config.refuse(&["ipam"], OWN_ADDRESSES)?;
-    config.refuse(&["runtimeConfig", "ipRanges"], OWN_ADDRESSES)?;
-    config.refuse(&["runtimeConfig", "mac"], OWN_MAC)?;
-    config.refuse(&["runtimeConfig", "portMappings"], "give that capability to a chained portmap plugin")?;
-    config.refuse(
-        &["runtimeConfig", "bandwidth"],
-        "give that capability to a chained bandwidth plugin, and set fastPath=false",
-    )?;
+    refusals(config).into_iter().collect::<Result<()>>()?;
     let arguments = Arguments::from_environment(&KNOWN_ARGUMENTS)?;
     if let Some(mac) = arguments.get("MAC") {
         return Code::UnsupportedField

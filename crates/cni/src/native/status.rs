@@ -15,7 +15,7 @@ const OUTAGE_FILE: &str = "agent-missed";
 pub fn status(config: &Config) -> Result<()> {
     let (run_dir, grace) = (options::run_dir(config)?, options::status_grace(config)?);
     let outage = run_dir.join(OUTAGE_FILE);
-    match Agent::new(&run_dir, Duration::ZERO).pod_network() {
+    match Agent::new(&run_dir, Duration::ZERO).pod_network(None) {
         Ok(_) => {
             _ = fs::remove_file(outage);
             Ok(())

@@ -101,7 +101,8 @@ fn rt_3_4_the_configuration_arrives_by_a_rename_and_keeps_what_others_chained() 
     assert_eq!(of_file.map(|event| event.mask).collect::<Vec<_>>(), [AddWatchFlags::IN_MOVED_TO]);
     let mut list = json!({
         "name": "podwire", "cniVersion": "1.0.0", "cniVersions": ["1.0.0", "1.1.0"],
-        "plugins": [{ "type": "podwire", "runDir": "/run/podwire", "stateDir": "/a" }],
+        "plugins": [{ "type": "podwire", "runDir": "/run/podwire", "stateDir": "/a",
+                      "capabilities": { "portMappings": true, "bandwidth": true } }],
     });
     assert_eq!(read(), list);
 
@@ -116,6 +117,39 @@ fn rt_3_4_the_configuration_arrives_by_a_rename_and_keeps_what_others_chained() 
     assert!(write("/b"));
     assert_eq!(read()["plugins"], json!([list["plugins"][0]]));
     assert_eq!(fs::read(file.with_added_extension("unreadable")).unwrap(), b"{ broken");
+}
+
+#[test]
+fn a_capability_is_left_to_a_chained_plugin_for_as_long_as_that_is_there() {
+    let dir = TempDir::new().unwrap();
+    let file = dir.path().join(CONFIGURATION_FILE);
+    let completed = |own: Value, others: &[&Value]| {
+        let plugins: Vec<_> = [&own].into_iter().chain(others.iter().copied()).collect();
+        fs::write(&file, json!({ "plugins": plugins }).to_string()).unwrap();
+        install::configuration(dir.path(), "/r", "/s").unwrap();
+        assert!(!install::configuration(dir.path(), "/r", "/s").unwrap());
+        let list: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
+        assert!(list["plugins"].as_array().unwrap()[1..].iter().eq(others.iter().copied()));
+        list["plugins"][0].clone()
+    };
+    let portmap = json!({ "type": "portmap", "capabilities": { "portMappings": true } });
+    let bandwidth = json!({ "type": "bandwidth", "Capabilities": { "bandwidth": true } });
+    let for_all = json!({ "type": "bandwidth", "egressRate": 1_000_000, "egressBurst": 100_000 });
+
+    let alone = completed(json!({ "type": "podwire" }), &[]);
+    assert_eq!(completed(alone.clone(), &[&portmap])["capabilities"], json!({ "bandwidth": true }));
+    assert_eq!(completed(alone.clone(), &[&for_all])["chainedBandwidth"], "allPods");
+    // An earlier release's plugin would refuse either capability, so after a rollback this chain still works.
+    let chained = completed(alone.clone(), &[&portmap, &bandwidth]);
+    assert_eq!(chained["capabilities"], json!({ "io.kubernetes.cri.pod-annotations": true }));
+    assert_eq!(chained["chainedBandwidth"], "annotatedPods");
+    assert_eq!(completed(chained, &[]), alone);
+
+    let declined = json!({ "portMappings": false, "bandwidth": true, "ips": true });
+    assert_eq!(
+        completed(json!({ "type": "podwire", "capabilities": declined }), &[])["capabilities"],
+        declined
+    );
 }
 
 #[test]

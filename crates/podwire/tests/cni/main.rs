@@ -3,8 +3,10 @@
 
 mod addresses;
 mod agent;
+mod capabilities;
 mod install;
 mod kill;
 mod lifecycle;
 mod protocol;
+mod ranges;
 mod support;

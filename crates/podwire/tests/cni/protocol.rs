@@ -155,8 +155,8 @@ fn cni_20_rt_8_arguments_name_the_pod() {
 fn cni_21_22_rt_5_keys_match_in_any_case_and_no_wish_is_silently_dropped() {
     let (node, pod) = (Node::new(TINY), Pod::new("a"));
     let add = |wishes| node.call("ADD", &pod).set("RuntimeConfig", wishes);
-    add(json!({ "PortMappings": [{ "HostPort": 80, "ContainerPort": 8080 }] })).fails(2, "portmap");
-    add(json!({ "bandwidth": { "IngressRate": 1000 } })).fails(2, "IngressRate");
+    add(json!({ "Mac": "02:00:00:00:00:01" })).fails(2, "02:00:00:00:00:01");
+    add(json!({ "IPRanges": [[{ "subnet": "10.9.0.0/24" }]] })).fails(2, "10.9.0.0/24");
     let result =
         add(json!({ "portMappings": null, "bandwidth": { "IngressRate": 0 }, "IPs": ["10.244.1.5/29"] }))
             .succeeds();

@@ -85,7 +85,7 @@ pub struct Node {
     pub netns: Netns,
     pub dir: TempDir,
     pub agent: Arc<Mutex<StandIn>>,
-    network: PodNetwork,
+    pub network: PodNetwork,
 }
 
 impl Node {
@@ -95,6 +95,7 @@ impl Node {
             ranges: ranges.iter().map(|range| range.parse().unwrap()).collect(),
             mtu: 1450,
             fast_path: true,
+            ..PodNetwork::default()
         };
         let mut rtnl = Rtnl::open_in(&netns).unwrap();
         let fabric = Fabric {
@@ -104,6 +105,7 @@ impl Node {
             pod_ranges: network.ranges.clone(),
             routes: vec![],
             dns_addresses: vec![],
+            adopted: Default::default(),
         };
         let errors =
             netns.run(|| fabric::apply(&mut rtnl, &Sysctls::default(), &fabric, &[])).unwrap().errors;
@@ -191,7 +193,7 @@ fn serve(mut connection: &UnixStream, agent: &Mutex<StandIn>, network: &PodNetwo
         let mut agent = agent.lock().unwrap();
         let reply =
             agent.objection.as_mut().and_then(|object| object(&request)).unwrap_or_else(|| match request {
-                Request::PodNetwork => Reply::PodNetwork(network.clone()),
+                Request::PodNetwork | Request::PodNetworkIn(_) => Reply::PodNetwork(network.clone()),
                 Request::Admit(attachment) => {
                     agent.admitted.push(attachment);
                     Reply::Done
