@@ -4,14 +4,23 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 use ipnet::IpNet;
+use podwire_model::blocks::{PodBlock, PodPool};
 use podwire_model::cluster::{EndpointSlice, Node, Service};
+use podwire_model::settings::Settings;
 use podwire_model::{Name, ObjectName};
 
 use crate::assign;
+use crate::blocks::BlockMap;
 
 #[derive(Debug, Default)]
 pub(crate) struct Cluster {
+    /// After [`Cluster::map_blocks`], with their blocks among their pod ranges.
     pub nodes: BTreeMap<Name, Node>,
+    /// As written, for the Nodes whose pod ranges differ from them.
+    pod_cidrs: BTreeMap<Name, Vec<IpNet>>,
+    pod_pools: BTreeMap<Name, PodPool>,
+    pod_blocks: BTreeMap<Name, PodBlock>,
+    pub block_map: BlockMap,
     pub service_cidrs: BTreeMap<Name, Vec<IpNet>>,
     pub services: HashMap<ObjectName, Box<Service>>,
     /// By Service, in order of name. A slice may come before its Service and stay after it.
@@ -22,10 +31,46 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    pub fn set_node(&mut self, name: Name, node: Option<Node>) {
+    pub fn set_node(&mut self, name: Name, mut node: Option<Node>) {
+        match (&mut node, self.nodes.get(&name), self.pod_cidrs.get(&name)) {
+            (Some(node), Some(known), Some(written)) if node.pod_ranges == *written => {
+                node.pod_ranges.clone_from(&known.pod_ranges);
+            }
+            _ => self.network_changed |= self.pod_cidrs.remove(&name).is_some(),
+        }
         // Most updates of a Node are heartbeats, which change none of the fields kept here.
         self.network_changed |= self.nodes.get(&name) != node.as_ref();
         assign(&mut self.nodes, name, node);
+    }
+
+    pub fn set_pod_pool(&mut self, name: Name, pool: Option<PodPool>) {
+        self.network_changed |= self.pod_pools.get(&name) != pool.as_ref();
+        assign(&mut self.pod_pools, name, pool);
+    }
+
+    pub fn set_pod_block(&mut self, name: Name, block: Option<PodBlock>) {
+        self.network_changed |= self.pod_blocks.get(&name) != block.as_ref();
+        assign(&mut self.pod_blocks, name, block);
+    }
+
+    pub fn pod_cidrs_of<'a>(&'a self, node: &'a Node) -> &'a [IpNet] {
+        self.pod_cidrs.get(&node.name).unwrap_or(&node.pod_ranges)
+    }
+
+    /// Judges the blocks, and gives each Node those that are routed.
+    pub fn map_blocks(&mut self, settings: &Settings) {
+        for (name, written) in std::mem::take(&mut self.pod_cidrs) {
+            self.nodes.entry(name).and_modify(|node| node.pod_ranges = written);
+        }
+        let services = settings.services.ranges.iter().chain(self.service_cidrs.values().flatten());
+        let (chart, services) = (settings.pod_pools.pool(), Vec::from_iter(services.copied()));
+        self.block_map = BlockMap::of(chart, &self.pod_pools, &self.pod_blocks, &self.nodes, &services);
+        for node in self.nodes.values_mut().filter(|_| !self.pod_blocks.is_empty()) {
+            let ranges = self.block_map.ranges_of(node);
+            if ranges != node.pod_ranges {
+                self.pod_cidrs.insert(node.name.clone(), std::mem::replace(&mut node.pod_ranges, ranges));
+            }
+        }
     }
 
     pub fn set_service_cidr(&mut self, name: Name, ranges: Option<Vec<IpNet>>) {

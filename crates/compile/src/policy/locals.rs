@@ -1,5 +1,6 @@
 //! Joins what the CNI plugin has wired on this node with the Pod objects that carry its labels.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -23,6 +24,8 @@ pub(super) struct Local {
 pub(super) struct Locals {
     objects: HashMap<ObjectName, Pod>,
     pub all: Vec<Local>,
+    /// Those that an earlier network's pods have.
+    old_addresses: Vec<IpAddr>,
 }
 
 impl Locals {
@@ -46,6 +49,21 @@ impl Locals {
                 None => Local { attachment, resident: None, running: false },
             }
         }));
+    }
+
+    /// Says whether that changes anything.
+    pub fn set_old_addresses(&mut self, addresses: &[IpAddr]) -> bool {
+        std::mem::replace(&mut self.old_addresses, addresses.to_vec()) != addresses
+    }
+
+    /// One for each address. The plugin knows nothing of them, so their statuses must do.
+    pub fn of_the_old_network(&self) -> Vec<Arc<Resident>> {
+        let holder = |address: &IpAddr| {
+            let claims = self.objects.values().filter(|pod| pod.addresses.contains(address));
+            let pod = claims.max_by_key(|pod| (!pod.terminating, pod.created, &pod.name))?;
+            Some(Arc::new(Pod { addresses: vec![*address], ..pod.clone() }.into()))
+        };
+        self.old_addresses.iter().filter_map(holder).collect()
     }
 
     pub fn identify(&mut self) {

@@ -30,6 +30,7 @@ use self::census::{Census, Resident};
 use self::library::{Gatekeeper, Library};
 use self::locals::Locals;
 use self::sets::Sets;
+use crate::Compiler;
 use crate::judge::{DNS_PROTOCOLS, judge_lookup};
 
 /// How much is known of the other nodes' pods.
@@ -82,6 +83,11 @@ impl Policies {
 
     pub fn pod_at(&self, address: IpAddr) -> Option<&ObjectName> {
         self.census.holder(address).map(|pod| &pod.name)
+    }
+
+    /// Its labels, if it is known.
+    pub fn namespace(&self, name: &str) -> Option<Labels> {
+        self.census.knows_namespace(name).then(|| self.census.namespace_labels(name))
     }
 
     pub fn set_policy(&mut self, name: ObjectName, policy: Option<Box<Policy>>) {
@@ -168,7 +174,8 @@ impl Policies {
 
     fn subjects(&mut self, settings: &PolicySettings, tables: &PolicyTables) -> Vec<(IpAddr, Subject)> {
         self.locals.identify();
-        let residents = self.locals.all.iter().filter_map(|local| local.resident.as_ref());
+        let old = self.locals.of_the_old_network();
+        let residents = old.iter().chain(self.locals.all.iter().filter_map(|local| local.resident.as_ref()));
         self.census.set_attached(
             residents
                 .flat_map(|pod| pod.addresses.iter().map(move |&address| (address, pod.clone())))
@@ -235,6 +242,14 @@ impl Policies {
         }
         self.problems = Some(keeper.problems);
         subjects
+    }
+}
+
+impl Compiler {
+    /// The addresses in this node's ranges that pods of an earlier network have. Policies can name those
+    /// pods as peers, but do not guard them.
+    pub fn set_old_pods(&mut self, addresses: &[IpAddr]) {
+        self.policies.gates_due |= self.policies.locals.set_old_addresses(addresses);
     }
 }
 
