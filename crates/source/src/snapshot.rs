@@ -16,7 +16,8 @@ use tokio::sync::mpsc::Sender;
 
 use crate::Update;
 
-const VERSION: u32 = 2;
+/// Version 3 adds kinds, and fields that have a default.
+const VERSION: u32 = 3;
 const MAX_BYTES: u64 = 512 << 20;
 /// One `stat` each time. Unlike inotify, that has no quota for many labs to use up.
 const POLL: Duration = Duration::from_millis(10);
@@ -286,6 +287,20 @@ mod tests {
             panic!("{objects:?}")
         };
         assert_eq!((shop.labels.get(NAMESPACE_NAME), web.addresses.len()), (Some("shop"), 1));
+    }
+
+    #[test]
+    fn a_file_of_version_2_still_opens() {
+        let file = r#"{"version": 2, "revision": 4, "problems": [], "objects": [
+            {"Service": {"name": {"namespace": "shop", "name": "web"}, "created": 1, "cluster_ips": ["10.96.0.7"],
+                "external_name": null, "ports": [], "external_ips": [], "balancer_ips": ["192.0.2.7"],
+                "source_ranges": [], "internal_policy": "Cluster", "external_policy": "Local",
+                "health_check_port": null, "affinity": null, "other_proxy": false}},
+            {"Node": {"name": "a", "addresses": [], "pod_ranges": [], "zone": null, "ready": true,
+                      "leaving": false, "mtu": null, "network_available": true, "labels": {"a": "b"}}}]}"#;
+        let objects = Vec::from_iter(Snapshot::decode(file.as_bytes()).unwrap().objects.into_values());
+        let [Object::Node(node), Object::Service(web)] = &objects[..] else { panic!("{objects:?}") };
+        assert_eq!((node.labels.get("a"), web.balancer_ips.len(), &web.balancer), (Some("b"), 1, &None));
     }
 
     #[tokio::test]

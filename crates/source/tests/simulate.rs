@@ -39,6 +39,7 @@ scenarios! {
     eps_8_hints
     eps_9_hand_written_endpoints
     kubectl_dump
+    lb_2_12_pools_peers_and_secrets
     nodes_and_ranges
     pol_3_11_23_policies
 }
@@ -117,7 +118,9 @@ fn render(cluster: &Simulation) -> BTreeSet<String> {
     let mut lines = BTreeSet::new();
     for change in cluster.changes() {
         match change {
-            Change::Put(Object::Balancing(_) | Object::PodPool(_) | Object::PodBlock(_)) => unreachable!(), // SOURCE: replace
+            Change::Put(it @ (Object::Balancing(_) | Object::PodPool(_) | Object::PodBlock(_))) => {
+                lines.insert(it.reference().to_string());
+            }
             Change::Put(Object::Node(node)) => lines.extend([facts(
                 format!("Node {} {}", node.name, list(node.addresses)),
                 &[

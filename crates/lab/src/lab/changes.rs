@@ -30,7 +30,7 @@ impl Lab {
 
     /// `name` may be `namespace/name`. A workload's pod comes back at once, as a new pod.
     pub fn delete(&self, kind: &str, name: &str) -> Result<()> {
-        let kind = simulate::kind_named(kind).with_context(|| {
+        let kind = simulate::kept_kind_named(kind).with_context(|| {
             format!("the lab keeps no kind {}; use one of {}", Printable(kind), simulate::kinds().join(", "))
         })?;
         let state = &mut *self.state.lock();

@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Api;
 use super::error::{Error, Result, Rule, root_cause};
-pub use super::rule::{metallb_rule, rule, rule_of};
+pub use super::rule::{rule, rule_of};
 use super::stream::{self, Reader};
 
 pub const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";

@@ -78,7 +78,8 @@ impl Template {
                 .collect(),
             ..cluster::Pod::default()
         };
-        let annotated = |key| Some((Name::from(key), self.annotations.get(key)?.into()));
+        let annotated =
+            |key| Some((Name::from(key), self.annotations.get(key).filter(|it| !it.is_empty())?.into()));
         facts::Pod {
             invented: true,
             invented_node: self.node_name.is_none(),

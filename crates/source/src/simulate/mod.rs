@@ -4,6 +4,7 @@
 //! or calls [`Simulation::invent_addresses`].
 
 mod allocate;
+mod custom;
 mod facts;
 mod hints;
 mod layout;
@@ -14,6 +15,7 @@ mod policy;
 mod resource;
 mod service;
 mod settle;
+mod shape;
 mod slices;
 mod values;
 mod workload;
@@ -25,12 +27,13 @@ use std::sync::Arc;
 use podwire_model::addr::offset;
 use podwire_model::{Name, ObjectName, ObjectRef, Protocol};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 pub use allocate::Allocation;
 pub use layout::{DEFAULT_MTU, Layout, MAX_NODES};
 pub use pod::{ContainerPort, DnsBase, Pod, PodDns, Template};
 use resource::{Id, Resource, Spec};
-pub use resource::{kind_named, kinds, qualify};
+pub use resource::{kept_kind_named, kind_named, kinds, qualify};
 pub use values::Labels;
 pub use workload::MAX_PODS;
 
@@ -45,6 +48,7 @@ pub struct Simulation {
     /// Each with its place in the order of creation.
     resources: BTreeMap<Id, (u32, Arc<Resource>)>,
     created: u32,
+    secrets: BTreeMap<ObjectName, Value>,
     /// Machines whose Node object was deleted.
     absent: BTreeSet<Name>,
     /// The scheduler's place in its round.
@@ -74,6 +78,7 @@ impl Simulation {
             layout,
             resources: BTreeMap::new(),
             created: 0,
+            secrets: BTreeMap::new(),
             absent: BTreeSet::new(),
             turn: 0,
             born: 0,
@@ -89,7 +94,13 @@ impl Simulation {
     pub fn apply(&mut self, manifests: &[Manifest]) -> Result<Applied, Errors> {
         let (mut next, mut applied, mut errors) = (self.clone(), Applied::default(), Errors::default());
         let mut seen: BTreeMap<Id, Origin> = BTreeMap::new();
+        let mut secrets = Vec::new();
         for manifest in manifests {
+            if let Some((name, secret)) = custom::secret(manifest) {
+                secrets.push(name.clone());
+                next.secrets.insert(name, secret);
+                continue;
+            }
             let Some(read) = errors.keep(resource::read(manifest)) else { continue };
             let Some((id, resource)) = read.filter(|(_, resource)| !resource.is_foreign()) else {
                 applied.warnings.extend(resource::misspelled_kind(manifest).map(|it| it.to_string()));
@@ -110,6 +121,11 @@ impl Simulation {
             let order = next.resources.get(&id).map_or(next.created, |(order, _)| *order);
             next.resources.insert(id, (order, Arc::new(resource)));
         }
+        let named = next.named_secrets();
+        for secret in secrets {
+            let counts = if named.contains(&secret) { &mut applied.used } else { &mut applied.skipped };
+            *counts.entry("Secret".into()).or_default() += 1;
+        }
         next.settle(&mut errors);
         *self = errors.or(next)?;
         Ok(applied)
@@ -122,7 +138,11 @@ impl Simulation {
         let mut found = next.resources.remove(&id).is_some();
         match id.kind {
             "Node" if self.layout.machine(name).is_some() => found |= next.absent.insert(name.into()),
-            "Namespace" => next.resources.retain(|id, _| id.name.namespace != name),
+            "Namespace" => {
+                next.resources.retain(|id, _| id.name.namespace != name);
+                next.secrets.retain(|secret, _| secret.namespace != name);
+            }
+            "Secret" => found |= next.secrets.remove(&id.name).is_some(),
             // Its workload makes it again, as a new pod with no address yet.
             "Pod" => found |= next.pods.remove(&id.name).is_some(),
             _ => {}
@@ -132,6 +152,14 @@ impl Simulation {
         next.settle(&mut errors);
         *self = errors.or(next)?;
         Ok(found)
+    }
+
+    fn named_secrets(&self) -> BTreeSet<ObjectName> {
+        let named = self.resources.values().filter_map(|(_, resource)| match &resource.spec {
+            Spec::Custom(custom) => custom.secret(&resource.meta),
+            _ => None,
+        });
+        named.collect()
     }
 
     pub fn layout(&self) -> &Layout {

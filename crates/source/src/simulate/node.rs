@@ -14,6 +14,7 @@ use crate::wire::parse_range;
 #[derive(Debug, Clone)]
 pub(super) struct NodeSpec {
     ready: Option<bool>,
+    network_unavailable: bool,
     millicores: Option<u64>,
     overrides: Value,
 }
@@ -38,6 +39,7 @@ impl NodeSpec {
         spec.items("taints")?;
         Ok(NodeSpec {
             ready: values::ready(root)?,
+            network_unavailable: values::condition(root, "NetworkUnavailable")? == Some(true),
             millicores,
             overrides: json!({
                 "spec": {"podCIDRs": ranges, "taints": spec.get("taints")?.json()},
@@ -64,6 +66,7 @@ impl Node {
             .into();
         labels.extend(manifest.iter().flat_map(|(meta, _)| meta.labels.clone()));
         let ready = manifest.and_then(|(_, spec)| spec.ready).unwrap_or(true);
+        let unavailable = manifest.is_some_and(|(_, spec)| spec.network_unavailable);
         let addresses: Vec<Value> = (layout.node_addresses(index).iter())
             .map(|address| json!({"type": "InternalIP", "address": address}))
             .collect();
@@ -74,7 +77,7 @@ impl Node {
                 "addresses": addresses,
                 "conditions": [
                     {"type": "Ready", "status": if ready { "True" } else { "False" }},
-                    {"type": "NetworkUnavailable", "status": "False"},
+                    {"type": "NetworkUnavailable", "status": if unavailable { "True" } else { "False" }},
                 ],
             },
         });
@@ -83,6 +86,10 @@ impl Node {
         if let Some((meta, spec)) = manifest {
             values::overlay(&mut json["metadata"], meta.json());
             values::overlay(&mut json, spec.overrides.clone());
+            // So that a manifest can describe a node which podwire does not run on.
+            if meta.annotations.get(MTU_ANNOTATION).is_some_and(String::is_empty) {
+                json["metadata"]["annotations"][MTU_ANNOTATION] = Value::Null;
+            }
         }
         let millicores = manifest.and_then(|(_, spec)| spec.millicores).unwrap_or(1000);
         Node { index, labels, ready, millicores, json }

@@ -13,7 +13,7 @@ use super::values::{self, Labels, Meta};
 use super::{Allocation, Pod, Simulation};
 use crate::wire;
 
-/// Services without a `creationTimestamp` are born a second apart from this time on, in their order.
+/// Objects without a `creationTimestamp` are born a second apart from this time on, in their order.
 const FIRST_CREATED: i64 = 1_700_000_000;
 
 impl Simulation {
@@ -28,6 +28,10 @@ impl Simulation {
         objects.extend(self.pods.values().map(|pod| (Kind::Pod, pod.json())));
         for (id, (order, resource)) in &self.resources {
             let Resource { meta, spec } = &**resource;
+            let dated = || {
+                let born = jiff::Timestamp::from_second(FIRST_CREATED + i64::from(*order)).ok();
+                Meta { created: meta.created.or(born), ..meta.clone() }
+            };
             match spec {
                 Spec::ServiceCidr(ranges) => {
                     objects.push((
@@ -42,8 +46,7 @@ impl Simulation {
                 }
                 Spec::Service(service) => {
                     let Some(given) = self.allocations.get(&id.name) else { continue };
-                    let born = jiff::Timestamp::from_second(FIRST_CREATED + i64::from(*order)).ok();
-                    let meta = Meta { created: meta.created.or(born), ..meta.clone() };
+                    let meta = dated();
                     objects.push((Kind::Service, service.json(&meta, given)));
                     objects.extend(
                         self.slices(&meta, service, given).into_iter().map(|it| (Kind::EndpointSlice, it)),
@@ -52,9 +55,12 @@ impl Simulation {
                 Spec::Policy(policy) => {
                     objects.push((policy.kind, json!({"metadata": meta.json(), "spec": policy.spec})));
                 }
+                Spec::Custom(custom) => objects.push((custom.kind, custom.json(&dated()))),
                 Spec::Namespace | Spec::Node(_) | Spec::Endpoints(_) | Spec::Workload(_) => {}
             }
         }
+        let secrets = self.named_secrets().into_iter().filter_map(|name| self.secrets.get(&name));
+        objects.extend(secrets.map(|secret| (Kind::Secret, secret.clone())));
         objects.iter_mut().for_each(|(_, object)| values::drop_nulls(object));
         objects
     }

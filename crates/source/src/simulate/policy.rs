@@ -1,25 +1,12 @@
 //! Policies of both kinds. Their fields are read here, where lines are known, and judged by [`crate::wire`].
 
 use podwire_model::Kind;
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 
-use self::Shape::{Fields, Labels, List, Number, NumberOrText, Text};
+use super::shape::Shape::{self, Fields, List, Number, NumberOrText, Text};
+use super::shape::{SELECTOR, TEXTS};
 use crate::manifests::{Error, Field, Result};
 use crate::wire;
-
-#[derive(Clone, Copy)]
-enum Shape {
-    Text,
-    Number,
-    NumberOrText,
-    Labels,
-    List(&'static Shape),
-    Fields(&'static [(&'static str, Shape)]),
-}
-
-const TEXTS: Shape = List(&Text);
-const EXPRESSION: Shape = Fields(&[("key", Text), ("operator", Text), ("values", TEXTS)]);
-const SELECTOR: Shape = Fields(&[("matchLabels", Labels), ("matchExpressions", List(&EXPRESSION))]);
 
 const BLOCK: Shape = Fields(&[("cidr", Text), ("except", TEXTS)]);
 const PEER: Shape = Fields(&[("podSelector", SELECTOR), ("namespaceSelector", SELECTOR), ("ipBlock", BLOCK)]);
@@ -93,34 +80,6 @@ impl Policy {
         // A field that seems missing is often there, misspelled.
         let hint = misspellings.first().map(|typo| format!(" (and {})", typo.cause)).unwrap_or_default();
         Err(locate(root, &fault.field).error(format_args!("{}; {}{hint}", fault.cause, fault.fix)))
-    }
-}
-
-impl Shape {
-    /// An item of a list that is null is an empty one, as it is to Kubernetes.
-    fn read(self, field: &Field, misspellings: &mut Vec<Error>) -> Result<Value> {
-        Ok(match self {
-            NumberOrText if field.json().is_string() => field.json(),
-            Text => json!(field.text("")?.unwrap_or_default()),
-            Number | NumberOrText => {
-                json!(field.number("", i32::MIN..=i32::MAX).map_err(|_| field.expected("a whole number"))?)
-            }
-            Labels => json!(field.labels("")?),
-            List(shape) => {
-                field.slots("")?.iter().map(|item| shape.read(item, misspellings)).collect::<Result<_>>()?
-            }
-            Fields(known) => {
-                let mut read = Map::new();
-                for (key, member) in field.entries("")? {
-                    match known.iter().find(|(name, _)| *name == key) {
-                        Some(_) if member.is_absent() => {}
-                        Some((_, shape)) => drop(read.insert(key.into(), shape.read(&member, misspellings)?)),
-                        None => misspellings.push(member.unknown()),
-                    }
-                }
-                read.into()
-            }
-        })
     }
 }
 

@@ -6,6 +6,7 @@ use ipnet::IpNet;
 use podwire_model::{Kind, ObjectName};
 use serde_json::Value;
 
+use super::custom::Custom;
 use super::node::NodeSpec;
 use super::policy::Policy;
 use super::service::Service;
@@ -13,9 +14,12 @@ use super::slices::{self, Endpoints};
 use super::values::{self, Meta};
 use super::workload::Workload;
 use crate::manifests::{Error, Field, Manifest, Result};
+use crate::wire::{GROUP, METALLB_GROUP};
+
+type Names = (&'static str, &'static str, &'static [&'static str]);
 
 /// Each with its API group, since Knative's `Service` is another thing, and kubectl's other names for it.
-const KINDS: [(&str, &str, &[&str]); 16] = [
+const KINDS: [Names; 16] = [
     ("Namespace", "", &["namespaces", "ns"]),
     ("Node", "", &["nodes", "no"]),
     ("ServiceCIDR", "networking.k8s.io", &["servicecidrs"]),
@@ -34,18 +38,40 @@ const KINDS: [(&str, &str, &[&str]); 16] = [
     ("ClusterNetworkPolicy", "policy.networking.k8s.io", &["clusternetworkpolicies", "cnp"]),
 ];
 
+/// The same for load balancers, BGP and pod pools.
+const EXTRA_KINDS: [Names; 8] = [
+    ("IPAddressPool", GROUP, &["ipaddresspools"]),
+    ("L2Advertisement", GROUP, &["l2advertisements"]),
+    ("BGPAdvertisement", GROUP, &["bgpadvertisements"]),
+    ("BGPPeer", GROUP, &["bgppeers"]),
+    ("Community", METALLB_GROUP, &["communities"]),
+    ("Secret", "", &["secrets"]),
+    ("PodPool", GROUP, &["podpools"]),
+    ("PodBlock", GROUP, &["podblocks"]),
+];
+
+fn all_kinds() -> impl Iterator<Item = Names> {
+    KINDS.into_iter().chain(EXTRA_KINDS)
+}
+
 /// The kinds that a simulation keeps.
-pub fn kinds() -> [&'static str; KINDS.len()] {
-    KINDS.map(|(kind, ..)| kind)
+pub fn kinds() -> Vec<&'static str> {
+    all_kinds().map(|(kind, ..)| kind).collect()
 }
 
 /// The kind that kubectl would take `word` for: by its name, plural or short name, in any case.
+pub fn kept_kind_named(word: &str) -> Option<&'static str> {
+    named(all_kinds(), word)
+}
+
+/// The same among Kubernetes' own kinds, for where `word` may as well be a namespace such as `community`.
 pub fn kind_named(word: &str) -> Option<&'static str> {
+    named(KINDS.into_iter(), word)
+}
+
+fn named(mut kinds: impl Iterator<Item = Names>, word: &str) -> Option<&'static str> {
     let is_word = |name: &&str| name.eq_ignore_ascii_case(word);
-    KINDS
-        .into_iter()
-        .find(|(kind, _, others)| is_word(kind) || others.iter().any(is_word))
-        .map(|(kind, ..)| kind)
+    kinds.find(|(kind, _, others)| is_word(kind) || others.iter().any(is_word)).map(|(kind, ..)| kind)
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,8 +83,9 @@ pub(super) struct Id {
 impl Id {
     /// `name` may be `namespace/name`.
     pub fn parse(kind: &str, name: &str) -> Option<Id> {
-        let kind = kind_named(kind)?;
-        Some(Id { kind, name: if is_namespaced(kind) { qualify(name) } else { ObjectName::global(name) } })
+        let kind = kept_kind_named(kind)?;
+        let namespaced = is_namespaced(kind, is_metallbs_too(kind) && name.contains('/'));
+        Some(Id { kind, name: if namespaced { qualify(name) } else { ObjectName::global(name) } })
     }
 
     /// Says which object the error is about.
@@ -79,8 +106,15 @@ pub fn qualify(name: &str) -> ObjectName {
     ObjectName::new(namespace, name)
 }
 
-fn is_namespaced(kind: &str) -> bool {
-    !matches!(kind, "Namespace" | "Node" | "ServiceCIDR" | "ClusterNetworkPolicy")
+fn is_metallbs_too(kind: &str) -> bool {
+    matches!(kind, "IPAddressPool" | "L2Advertisement" | "BGPAdvertisement" | "BGPPeer")
+}
+
+fn is_namespaced(kind: &str, metallbs: bool) -> bool {
+    match kind {
+        "Namespace" | "Node" | "ServiceCIDR" | "ClusterNetworkPolicy" | "PodPool" | "PodBlock" => false,
+        _ => metallbs || !is_metallbs_too(kind),
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -99,21 +133,24 @@ pub(super) enum Spec {
     EndpointSlice(Value),
     Workload(Workload),
     Policy(Policy),
+    Custom(Custom),
 }
 
 /// Gives nothing for a kind that does not concern the network.
 pub(super) fn read(manifest: &Manifest) -> Result<Option<(Id, Resource)>> {
     let root = manifest.root();
-    let known = KINDS.into_iter().find(|(kind, ..)| kind.eq_ignore_ascii_case(&manifest.kind));
-    let Some((kind, group, _)) = known else { return Ok(None) };
+    let known = all_kinds().find(|(kind, ..)| kind.eq_ignore_ascii_case(&manifest.kind));
+    // Secrets are kept apart, since only those count that a peer names.
+    let Some((kind, group, _)) = known.filter(|(kind, ..)| *kind != "Secret") else { return Ok(None) };
+    let metallbs = is_metallbs_too(kind) && manifest.group.as_deref() == Some(METALLB_GROUP);
     // The groups of custom resources have a dot. Any other is an old or mistaken name for ours.
-    if manifest.group.as_ref().is_some_and(|given| given != group && given.contains('.')) {
+    if !metallbs && manifest.group.as_ref().is_some_and(|given| given != group && given.contains('.')) {
         return Ok(None);
     }
     if kind != manifest.kind {
         return Err(root.get("kind")?.expected(format_args!("spelled {kind}")));
     }
-    let meta = Meta::read(&root, is_namespaced(kind))
+    let meta = Meta::read(&root, is_namespaced(kind, metallbs))
         .map_err(|error| error.origin.error(format_args!("{kind}: {}", error.cause)))?;
     let id = Id { kind, name: meta.name.clone() };
     let spec = match kind {
@@ -127,7 +164,10 @@ pub(super) fn read(manifest: &Manifest) -> Result<Option<(Id, Resource)>> {
         "EndpointSlice" => slices::read(&root).map(Spec::EndpointSlice),
         "NetworkPolicy" => Policy::read(Kind::NetworkPolicy, &root).map(Spec::Policy),
         "ClusterNetworkPolicy" => Policy::read(Kind::ClusterNetworkPolicy, &root).map(Spec::Policy),
-        _ => Workload::read(kind, &root).map(Spec::Workload),
+        _ => match Custom::read(kind, &root) {
+            Some(custom) => custom.map(Spec::Custom),
+            None => Workload::read(kind, &root).map(Spec::Workload),
+        },
     };
     let spec = spec.map_err(|error| id.blame(error))?;
     Ok(Some((id, Resource { meta, spec })))
@@ -149,7 +189,7 @@ pub(super) fn misspelled_kind(manifest: &Manifest) -> Option<Error> {
     const OTHERS: &str = "Binding ComponentStatus ConfigMap ControllerRevision Event LimitRange PersistentVolume \
         PersistentVolumeClaim PodTemplate ResourceQuota Secret ServiceAccount";
     let mut known = OTHERS.split(' ').chain(kinds());
-    let built_in = matches!(manifest.group.as_deref(), Some("" | "apps" | "batch"));
+    let built_in = matches!(manifest.group.as_deref(), Some("" | "apps" | "batch" | GROUP));
     (built_in && !known.any(|kind| kind == manifest.kind)).then(|| {
         manifest.origin().error(format_args!("Kubernetes has no kind {}; check its spelling", manifest.kind))
     })
@@ -174,6 +214,7 @@ impl Resource {
         let root = manifest.root();
         let within = match &self.spec {
             Spec::Policy(policy) => policy.misspellings.clone(),
+            Spec::Custom(custom) => custom.misspellings.clone(),
             Spec::Service(_) => {
                 let ports = root.items("spec.ports").into_iter().flatten().map(|port| (port, PORT));
                 let maps = root.get("spec").into_iter().map(|spec| (spec, SPEC)).chain(ports);

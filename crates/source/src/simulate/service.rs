@@ -88,6 +88,7 @@ impl Service {
                 "selector": spec.labels("selector")?,
                 "publishNotReadyAddresses": spec.flag("publishNotReadyAddresses")?,
                 "loadBalancerClass": spec.text("loadBalancerClass")?,
+                "loadBalancerIP": spec.text("loadBalancerIP")?,
                 "externalName": spec.text("externalName")?.filter(|_| external_name),
                 "externalIPs": listed("externalIPs")?,
                 "loadBalancerSourceRanges": listed("loadBalancerSourceRanges")?,

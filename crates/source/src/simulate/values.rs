@@ -70,7 +70,9 @@ pub(super) fn metadata(name: &ObjectName, labels: &Labels) -> Value {
 /// Most are meant for other programs, so one that is not text is left out and not refused.
 pub(super) fn annotations(meta: &Field) -> Result<Labels> {
     let entries = meta.entries("annotations")?.into_iter();
-    Ok(entries.filter_map(|(key, value)| Some((key.into(), value.text("").ok()??))).collect())
+    Ok(entries
+        .filter_map(|(key, value)| Some((key.into(), value.text("").ok()?.unwrap_or_default())))
+        .collect())
 }
 
 pub(super) fn required<T>(parent: &Field, path: &str, value: Option<T>, wanted: &str) -> Result<T> {
@@ -120,15 +122,19 @@ pub(super) fn range(field: &Field) -> Result<IpNet> {
     required(field, "", field.parsed("", wanted, parse_range)?, wanted)
 }
 
-/// Whether the condition `Ready` is true; absent when the manifest lists no conditions.
 pub(super) fn ready(root: &Field) -> Result<Option<bool>> {
-    let mut ready = None;
+    condition(root, "Ready")
+}
+
+/// Whether the condition of this type is true; absent when the manifest lists no conditions.
+pub(super) fn condition(root: &Field, name: &str) -> Result<Option<bool>> {
+    let mut found = None;
     for condition in root.items("status.conditions")? {
         let holds = condition.text("status")?.is_some_and(|status| status.eq_ignore_ascii_case("true"));
-        let is_ready = condition.text("type")?.as_deref() == Some("Ready");
-        ready = Some(ready == Some(true) || (is_ready && holds));
+        let is_named = condition.text("type")?.as_deref() == Some(name);
+        found = Some(found == Some(true) || (is_named && holds));
     }
-    Ok(ready)
+    Ok(found)
 }
 
 /// Lays `over` on `base`, map by map. Nulls leave `base` as it is.
