@@ -30,9 +30,23 @@ nodeSelector:
   kubernetes.io/os: linux
 podAnnotations: {}
 
-# The rest is the agent's configuration file.
+# Runs only with load balancers, BGP or pod pools.
+controller:
+  # One works, and the others stand by. Each needs a node of its own.
+  replicas: 1
+  healthPort: 10457
+  resources:
+    requests:
+      cpu: 10m
+      memory: 32Mi
+  nodeSelector:
+    kubernetes.io/os: linux
+  # Besides those for a control plane, and for a node that has no network yet.
+  tolerations: []
 
-# vxlan, or direct: plain routes to nodes on the same link, and the tunnel to the others.
+# The rest is the agent's configuration file, but for bgp.secrets.
+
+# vxlan; direct: plain routes to nodes on the same link, and the tunnel to the others; or bgp: no tunnel.
 routing: vxlan
 # Established connections take the eBPF fast path.
 fastPath: true
@@ -88,6 +102,38 @@ policy:
   audit: false
   # Seconds for which a domainNames rule admits an address at least, whatever the answer's TTL.
   minDomainTtl: 60
+
+loadBalancer:
+  # Give Services of type LoadBalancer an address from an IPAddressPool, and announce it.
+  enabled: false
+  # A pool that is announced by ARP and NDP, such as [192.168.77.200-192.168.77.220]. It implies enabled.
+  addresses: []
+  # The loadBalancerClass to serve. Without one, the Services that have none.
+  class: null
+  # Where MetalLB's resources are read. "" reads none.
+  metallbNamespace: metallb-system
+  # Also announce from nodes with the label node.kubernetes.io/exclude-from-external-load-balancers.
+  ignoreExcludeLabel: false
+
+# What BGPPeers are told besides load-balancer addresses.
+bgp:
+  # routing: bgp implies it.
+  podRanges: false
+  serviceRanges: false
+  # The Secrets with peers' passwords that the agents may read, as NAME or NAMESPACE/NAME.
+  secrets: [podwire-bgp]
+
+podPools:
+  # Give nodes blocks of pod addresses from PodPools.
+  enabled: false
+  # A pool for all namespaces. It implies enabled.
+  ranges: []
+  # The prefix lengths of that pool's blocks.
+  blockSize:
+    ipv4: 26
+    ipv6: 122
+  # How long a node keeps an empty block that it does not need.
+  idleSeconds: 60
 
 # Zero leaves the kernel's value alone.
 conntrack:

@@ -3,10 +3,20 @@ app.kubernetes.io/name: podwire-agent
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
-{{- define "podwire.labels" -}}
-{{ include "podwire.selector" . }}
+{{- define "podwire.commonLabels" -}}
 app.kubernetes.io/part-of: podwire
 app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "podwire.labels" -}}
+{{ include "podwire.selector" . }}
+{{ include "podwire.commonLabels" . }}
+{{- end }}
+
+{{- define "podwire.controllerLabels" -}}
+app.kubernetes.io/name: podwire-controller
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{ include "podwire.commonLabels" . }}
 {{- end }}
 
 {{/*
@@ -30,15 +40,44 @@ and default/kubernetes has the first. `helm template` sees no cluster, and gets 
 
 {{/* The agent's configuration file, as JSON. */}}
 {{- define "podwire.settings" -}}
-{{- $settings := pick .Values "routing" "fastPath" "mtu" "noMasquerade" "services" "dns" "policy" "conntrack" "healthPort" "metricsAddress" | deepCopy }}
+{{- $settings := pick .Values "routing" "fastPath" "mtu" "noMasquerade" "services" "dns" "policy" "loadBalancer" "bgp" "podPools" "conntrack" "healthPort" "metricsAddress" | deepCopy }}
 {{- if .Values.dns.enabled }}
   {{- $_ := set $settings.dns "address" (include "podwire.dnsAddress" .) }}
 {{- end }}
-{{- /* During an upgrade, agents from before policy read this file too, and refuse keys they do not know. */}}
-{{- if eq (toJson $settings.policy) `{"audit":false,"enabled":true,"minDomainTtl":60}` }}
-  {{- $_ := unset $settings "policy" }}
+{{- range $settings | dig "loadBalancer" "addresses" list }}
+  {{- include "podwire.checkOrder" . }}
+{{- end }}
+{{- with $settings.loadBalancer }}
+  {{- if not .class }}{{ $_ := unset . "class" }}{{ end }}
+{{- end }}
+{{- with $settings.bgp }}
+  {{- $_ := unset . "secrets" }}
+{{- end }}
+{{- /* During an upgrade, older agents read this file too, and refuse keys they do not know. */}}
+{{- $defaults := dict
+  "policy" `{"audit":false,"enabled":true,"minDomainTtl":60}`
+  "loadBalancer" `{"addresses":[],"enabled":false,"ignoreExcludeLabel":false,"metallbNamespace":"metallb-system"}`
+  "bgp" `{"podRanges":false,"serviceRanges":false}`
+  "podPools" `{"blockSize":{"ipv4":26,"ipv6":122},"enabled":false,"idleSeconds":60,"ranges":[]}` }}
+{{- range $key, $default := $defaults }}
+  {{- if has (get $settings $key | toJson) (list $default "{}") }}
+    {{- $_ := unset $settings $key }}
+  {{- end }}
 {{- end }}
 {{- toPrettyJson $settings }}
+{{- end }}
+
+{{/* The schema cannot see that an IPv4 range runs backwards, and no agent would start with it. */}}
+{{- define "podwire.checkOrder" -}}
+{{- $ends := list }}
+{{- range regexFindAll `[0-9]+(\.[0-9]+){3}` . 2 }}
+  {{- $number := 0 }}
+  {{- range splitList "." . }}{{ $number = mul $number 256 | add (atoi .) }}{{ end }}
+  {{- $ends = append $ends $number }}
+{{- end }}
+{{- if and (eq (len $ends) 2) (gt (first $ends) (last $ends)) }}
+  {{- fail (printf "%s in loadBalancer.addresses ends before it begins. Put the lower address first." .) }}
+{{- end }}
 {{- end }}
 
 {{/* Changes when the agent must restart. It picks up the other DNS settings as it runs. */}}
@@ -55,4 +94,56 @@ and default/kubernetes has the first. `helm template` sees no cluster, and gets 
 
 {{- define "podwire.healthPort" -}}
 {{ .Values.healthPort | default (ternary 10256 10456 .Values.services.enabled) | int }}
+{{- end }}
+
+{{/* A tag of digits in a values file arrives as a float. */}}
+{{- define "podwire.image" -}}
+{{- $tag := .Values.image.tag }}
+{{- .Values.image.repository }}:{{ kindIs "float64" $tag | ternary (int64 $tag) $tag }}
+{{- end }}
+
+{{/* The next four give "true" or nothing, by the same tests as the agent's. */}}
+{{- define "podwire.loadBalancer" -}}
+{{- with .Values.loadBalancer }}{{ if or .enabled .addresses }}true{{ end }}{{ end }}
+{{- end }}
+
+{{- define "podwire.bgp" -}}
+{{- $bgp := .Values.bgp | default dict }}
+{{- if or (include "podwire.loadBalancer" .) (eq .Values.routing "bgp") $bgp.podRanges $bgp.serviceRanges }}true{{ end }}
+{{- end }}
+
+{{- define "podwire.podPools" -}}
+{{- with .Values.podPools }}{{ if or .enabled .ranges }}true{{ end }}{{ end }}
+{{- end }}
+
+{{- define "podwire.controller" -}}
+{{- or (include "podwire.bgp" .) (include "podwire.podPools" .) }}
+{{- end }}
+
+{{- define "podwire.metallbNamespace" -}}
+{{- .Values.loadBalancer | default dict | dig "metallbNamespace" "metallb-system" }}
+{{- end }}
+
+{{/*
+To follow peers and, for load balancers, pools and advertisements, and to notice when their kinds are installed.
+The rule for MetalLB's is the cluster's, because their namespace may not exist.
+*/}}
+{{- define "podwire.balancingRules" -}}
+{{- $balancer := include "podwire.loadBalancer" . }}
+{{- $ours := $balancer | empty | ternary (list "bgppeers") (list "ipaddresspools" "l2advertisements" "bgpadvertisements" "bgppeers") }}
+{{- $groups := dict "podwire.io" $ours }}
+{{- if include "podwire.metallbNamespace" . }}
+  {{- $_ := set $groups "metallb.io" ($balancer | empty | ternary $ours (append $ours "communities")) }}
+{{- end }}
+{{- $definitions := list }}
+{{- range $group, $resources := $groups }}
+  {{- range $resources }}{{ $definitions = append $definitions (printf "%s.%s" . $group) }}{{ end -}}
+- apiGroups: [{{ $group }}]
+  resources: [{{ join ", " $resources }}]
+  verbs: [list, watch]
+{{ end -}}
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: [{{ join ", " $definitions }}]
+  verbs: [list, watch]
 {{- end }}

@@ -43,9 +43,7 @@ spec:
       {{- end }}
       containers:
         - name: agent
-          {{- /* A tag of digits in a values file arrives as a float. */}}
-          {{- $tag := .Values.image.tag }}
-          image: "{{ .Values.image.repository }}:{{ kindIs "float64" $tag | ternary (int64 $tag) $tag }}"
+          image: {{ include "podwire.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - agent
@@ -107,6 +105,8 @@ spec:
             - {name: state, mountPath: /var/lib/podwire}
             - {name: cni-bin, mountPath: /host/cni/bin}
             - {name: cni-conf, mountPath: /host/cni/net.d}
+            # The addresses that host-local gave, for a move from another network.
+            - {name: host-local, mountPath: /var/lib/cni/networks}
             # A container's own /proc/sys is read-only.
             - {name: sysctl, mountPath: /host/sysctl/net}
             {{- if $probes }}
@@ -123,6 +123,8 @@ spec:
           hostPath: {path: {{ .Values.cni.binDir | quote }}, type: DirectoryOrCreate}
         - name: cni-conf
           hostPath: {path: {{ .Values.cni.confDir | quote }}, type: DirectoryOrCreate}
+        - name: host-local
+          hostPath: {path: /var/lib/cni/networks, type: DirectoryOrCreate}
         - name: sysctl
           hostPath: {path: /proc/sys/net, type: Directory}
         {{- if $probes }}

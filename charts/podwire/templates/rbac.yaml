@@ -16,7 +16,7 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
-  # To clear NetworkUnavailable, and to tell the other nodes this one's MTU.
+  # To clear NetworkUnavailable, and for the annotations that tell of this node, such as its MTU.
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
@@ -24,7 +24,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  {{- if or .Values.services.enabled .Values.dns.enabled }}
+  {{- if or .Values.services.enabled .Values.dns.enabled (include "podwire.bgp" .) }}
   - apiGroups: [""]
     resources: [services]
     verbs: [list, watch]
@@ -36,7 +36,7 @@ rules:
     verbs: [list, watch]
   {{- end }}
   {{- $policy := ne (include "podwire.policy" .) "ignored" }}
-  {{- if or $policy .Values.dns.enabled }}
+  {{- if or $policy .Values.dns.enabled (include "podwire.podPools" .) }}
   - apiGroups: [""]
     resources: [namespaces{{ if or $policy (eq .Values.dns.podRecords "verified") }}, pods{{ end }}]
     verbs: [list, watch]
@@ -53,6 +53,9 @@ rules:
     resources: [customresourcedefinitions]
     resourceNames: [clusternetworkpolicies.policy.networking.k8s.io]
     verbs: [list, watch]
+  {{- end }}
+  {{- if include "podwire.bgp" . }}
+  {{- include "podwire.balancingRules" . | nindent 2 }}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -8,9 +8,10 @@ use podwire_model::settings::Settings;
 use serde_json::Value;
 
 /// Values that shape the Kubernetes objects, and never reach the agent's file.
-const CHART_ONLY: [&str; 9] = [
+const CHART_ONLY: [&str; 10] = [
     "apiServer",
     "cni",
+    "controller",
     "createDnsService",
     "image",
     "imagePullSecrets",
@@ -62,6 +63,8 @@ fn agent_values() -> Value {
         .as_object_mut()
         .expect("values.yaml is a map")
         .retain(|key, _| !CHART_ONLY.contains(&key.as_str()));
+    // It shapes only the agents' rights.
+    values["bgp"].as_object_mut().expect("bgp is a map").remove("secrets");
     values
 }
 
@@ -80,6 +83,17 @@ fn every_setting_is_passed_on() {
     let mut keys: Vec<&String> = settings.as_object().unwrap().keys().collect();
     keys.sort_unstable();
     assert_eq!(picked, keys);
+}
+
+#[test]
+fn older_agents_are_spared_the_keys_that_have_their_defaults() {
+    let (helpers, mut values) = (read("charts/podwire/templates/_helpers.tpl"), agent_values());
+    values["loadBalancer"].as_object_mut().unwrap().remove("class");
+    for key in ["policy", "loadBalancer", "bgp", "podPools"] {
+        let line = helpers.lines().find(|line| line.starts_with(&format!("  \"{key}\" `"))).unwrap();
+        let spared: Value = serde_json::from_str(line.split('`').nth(1).unwrap()).unwrap();
+        assert_eq!(spared, values[key], "{key}");
+    }
 }
 
 #[test]

@@ -10,7 +10,8 @@ use tokio::time::{Instant, sleep};
 
 use super::Api;
 use super::error::{Error, Result, Rule};
-use super::request::{escaped, rule_of};
+use super::request::escaped;
+use super::rule::rule_of;
 
 /// After a burst, one Event is written per interval.
 const BURST: u32 = 20;

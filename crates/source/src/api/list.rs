@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::Api;
 use super::error::{Error, Result, Rule};
-use super::request::rule;
+use super::rule::rule;
 use super::stream::{MAGIC, Reader};
 use crate::wire::{Encoded, without_nulls};
 

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::Api;
 use super::error::{Error, Result};
-use super::request::rule;
+use super::rule::rule;
 use crate::wire::{self, Encoded, without_nulls};
 
 impl Api {

@@ -83,7 +83,8 @@ pub(crate) fn read(kind: Kind, encoded: Encoded<'_>) -> Reading {
         Kind::BGPPeer => read_custom::<Custom<balancer::Peer>>(kind, encoded),
         Kind::Community => read_custom::<Custom<balancer::Communities>>(kind, encoded),
         Kind::Secret => read_as::<balancer::Secret>(kind, encoded),
-        Kind::PodPool | Kind::PodBlock => read_as::<meta::Namespace>(kind, encoded), // SOURCE: replace
+        Kind::PodPool => read_custom::<blocks::PodPool>(kind, encoded),
+        Kind::PodBlock => read_custom::<blocks::PodBlock>(kind, encoded),
     }
 }
 
