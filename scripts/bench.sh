@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # ./dev bench
 
-BENCHMARKS=(datapath cni services policy dns flows doctor)
+BENCHMARKS=(datapath cni services policy dns flows doctor failover)
 
 cmd_bench() {
     local names=("${BENCHMARKS[@]}") name failed=0

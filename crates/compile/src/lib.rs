@@ -5,8 +5,9 @@
 //! unless this node's own zone or address changed. `policy` says what its changes cost.
 
 pub mod allocate;
+mod announce;
 mod backends;
-mod blocks;
+pub mod blocks;
 mod claims;
 mod cluster;
 mod dns_address;
@@ -36,6 +37,8 @@ use podwire_model::settings::Settings;
 use podwire_model::tables::{Delta, Network, Tables};
 use podwire_model::{Kind, Name, ObjectName, ObjectRef};
 
+use crate::announce::Announcer;
+pub use crate::announce::Resources;
 use crate::cluster::Cluster;
 use crate::ledger::Ledger;
 use crate::policy::Policies;
@@ -54,6 +57,7 @@ pub struct Compiler {
     /// Every node's podCIDRs, routed or not: disjoint and sorted.
     pod_ranges: Vec<IpNet>,
     policies: Policies,
+    announcer: Announcer,
     problems: Problems,
     name_changes: Vec<NameChange>,
     tables: Tables,
@@ -72,6 +76,7 @@ impl Compiler {
             ledger: Ledger::default(),
             pod_ranges: Vec::new(),
             policies: Policies::default(),
+            announcer: Announcer::default(),
             problems: Problems::default(),
             name_changes: Vec::new(),
             tables: Tables::default(),
@@ -181,8 +186,10 @@ impl Compiler {
             (None, Kind::PodPool) => self.set_pod_pool(name.name, None),
             (Some(Object::PodBlock(block)), _) => self.set_pod_block(name.name, Some(*block)),
             (None, Kind::PodBlock) => self.set_pod_block(name.name, None),
-            (Some(Object::Balancing(_)), _)
-            | (
+            (Some(Object::Balancing(resource)), _) => {
+                self.set_resource(ObjectRef { kind, name }, Some(*resource))
+            }
+            (
                 None,
                 Kind::IPAddressPool
                 | Kind::L2Advertisement
@@ -190,7 +197,7 @@ impl Compiler {
                 | Kind::BGPPeer
                 | Kind::Community
                 | Kind::Secret,
-            ) => {}
+            ) => self.set_resource(ObjectRef { kind, name }, None),
         }
     }
 
@@ -223,6 +230,7 @@ impl Compiler {
         network_changed |= self.cluster.changed_services.contains(&dns_address::service());
         for name in std::mem::take(&mut self.cluster.changed_services) {
             self.compile_names(&name);
+            self.note_balancer(&name);
             if self.settings.services.enabled {
                 self.compile_rules(name);
             }
@@ -233,6 +241,7 @@ impl Compiler {
             delta.network = self.compile_network();
         }
         delta.frontends = self.ledger.settle_frontends(&mut self.tables, &mut self.problems);
+        delta.announcements = self.compile_announcements(network_changed || delta.network);
         let around = (&self.cluster.nodes, &self.tables.network, network_changed || delta.network);
         delta.policy = self.policies.compile(&self.settings.policy, around, &mut self.tables.policy);
         if let Some(problems) = self.policies.problems.take() {

@@ -13,6 +13,7 @@ pub mod nflog;
 mod nft;
 pub mod packet;
 pub mod path_mtu;
+pub mod proxies;
 pub mod reference;
 pub mod route;
 pub mod rules;

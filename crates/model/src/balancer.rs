@@ -45,6 +45,10 @@ impl Resource {
 #[serde(default)]
 pub struct BalancerRequest {
     pub uid: Name,
+    /// The Service's resourceVersion, on which a write to its status depends.
+    pub version: Name,
+    /// Every address in its status, also those that are not served.
+    pub assigned: Vec<IpAddr>,
     pub class: Option<Name>,
     pub labels: Labels,
     /// Its `spec.selector`.
@@ -88,6 +92,13 @@ impl AddressRange {
 
     pub fn overlaps(self, other: AddressRange) -> bool {
         self.first <= other.last && other.first <= self.last
+    }
+
+    /// The range of unspecified, loopback, link-local or multicast addresses that it overlaps.
+    pub fn special_part(self) -> Option<AddressRange> {
+        let special =
+            ["0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/4", "::/127", "fe80::/10", "ff00::/8"];
+        special.into_iter().filter_map(|text| text.parse().ok()).find(|&special| self.overlaps(special))
     }
 
     /// The fewest CIDRs that hold exactly these addresses.

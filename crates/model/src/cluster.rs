@@ -57,6 +57,9 @@ impl Object {
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Node {
     pub name: Name,
+    /// Seconds since 1970. Of a podCIDR and a block that overlap, the older keeps its range.
+    #[serde(default)]
+    pub created: i64,
     /// InternalIPs in their order, then ExternalIPs. The first of each family is the primary one.
     pub addresses: Vec<IpAddr>,
     /// At most one per family, without host bits.

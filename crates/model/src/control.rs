@@ -84,6 +84,9 @@ pub struct PodNetwork {
     /// Addresses that another network's pods and devices have.
     #[serde(default)]
     pub reserved: Vec<std::net::IpAddr>,
+    /// The node may get another range, so a pod that finds all of them full should wait.
+    #[serde(default)]
+    pub may_grow: bool,
     pub mtu: u32,
     /// The agent will put the fast path on the pod's link.
     #[serde(default)]

@@ -22,9 +22,9 @@ const MAX_CONNECTIONS: usize = 64;
 const MAX_HEAD_BYTES: usize = 8192;
 const CONNECTION_TIME: Duration = Duration::from_secs(10);
 
-pub(crate) type Response = hyper::Response<Full<Bytes>>;
+pub type Response = hyper::Response<Full<Bytes>>;
 
-pub(crate) fn response(status: StatusCode, content_type: &'static str, body: String) -> Response {
+pub fn response(status: StatusCode, content_type: &'static str, body: String) -> Response {
     let mut response = Response::new(body.into());
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
@@ -32,15 +32,15 @@ pub(crate) fn response(status: StatusCode, content_type: &'static str, body: Str
     response
 }
 
-pub(crate) fn verdict(healthy: bool) -> StatusCode {
+pub fn verdict(healthy: bool) -> StatusCode {
     if healthy { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
 }
 
-pub(crate) fn not_found() -> Response {
+pub fn not_found() -> Response {
     response(StatusCode::NOT_FOUND, "text/plain", "not found\n".into())
 }
 
-pub(crate) fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     if address.is_ipv6() {
         socket.set_only_v6(false)?;
@@ -53,12 +53,12 @@ pub(crate) fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 /// On every address of both families, or of IPv4 where the kernel has no other.
-pub(crate) fn listen_everywhere(port: u16) -> io::Result<TcpListener> {
+pub fn listen_everywhere(port: u16) -> io::Result<TcpListener> {
     listen((Ipv6Addr::UNSPECIFIED, port).into()).or_else(|_| listen((Ipv4Addr::UNSPECIFIED, port).into()))
 }
 
 /// Answers each path on the local addresses that `serves` accepts, until aborted.
-pub(crate) fn serve(
+pub fn serve(
     listener: TcpListener,
     serves: impl Fn(IpAddr) -> bool + Send + 'static,
     answer: impl Fn(&str) -> Response + Send + Sync + 'static,

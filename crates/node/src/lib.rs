@@ -9,7 +9,7 @@ mod epochs;
 mod feedback;
 mod flows;
 mod health;
-mod http;
+pub mod http;
 pub mod inspect;
 mod leftovers;
 mod lookups;
@@ -182,10 +182,13 @@ async fn start_source(
             let (pod_switch, pods) = watch::channel(dns.needs_pods());
             let scope = api::Scope {
                 services: settings.services.enabled || dns.enabled,
-                namespaces: dns.enabled || policies,
+                namespaces: dns.enabled || policies || settings.pod_pools.active(),
                 policies,
                 pods_of: policies.then(|| options.node.clone()),
                 pods,
+                balancing: api::Balancing::of(settings),
+                pod_pools: settings.pod_pools.active(),
+                ..api::Scope::default()
             };
             let watcher = api.clone();
             tokio::spawn(async move { watcher.watch(scope, sender).await });

@@ -45,6 +45,9 @@ pub(crate) struct Metrics {
     pub selected_pods: Gauge,
     pub watches_all_pods: Gauge,
     pub epochs: Counter,
+    pub layer2_addresses: Gauge,
+    pub bgp_sessions: Gauge,
+    pub bgp_sessions_established: Gauge,
     pub fast_path_active: Gauge,
     fast_path_packets: ByLabel<Counter>,
 }
@@ -119,6 +122,13 @@ impl Metrics {
                 "podwire_watches_all_pods",
                 "Whether all pods of the cluster are followed",
             ),
+            layer2_addresses: new(
+                r,
+                "podwire_layer2_addresses",
+                "Balancer addresses that this node answers for",
+            ),
+            bgp_sessions: new(r, "podwire_bgp_sessions", "BGP sessions that this node should have"),
+            bgp_sessions_established: new(r, "podwire_bgp_sessions_established", "Those that are up"),
             epochs: new(r, "podwire_policy_epochs", "Times that all open connections were judged again"),
             fast_path_active: new(r, "podwire_fast_path_active", "Whether the fast path is attached"),
             fast_path_packets: new(r, "podwire_fast_path_packets", "Packets that the fast path carried"),

@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod addresses;
+mod announcements;
 mod endpoints;
 mod network;
 mod policy;

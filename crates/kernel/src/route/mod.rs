@@ -6,6 +6,7 @@ mod link;
 mod lookup;
 mod monitor;
 mod neighbour;
+mod proxy;
 pub mod qdisc;
 mod removal;
 mod table;

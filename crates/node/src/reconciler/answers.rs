@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use podwire_model::control::{Reply, Request};
-use podwire_model::host::{PeerRoute, TUNNEL_DEVICE};
 use podwire_model::report::{FrontendReport, Handling, PodReport, RouteReport, ServiceReport, Status};
 use podwire_model::{Kind, ObjectName, ObjectRef};
 
@@ -66,8 +65,8 @@ impl Reconciler {
             policy: self.policy_status(),
             host_ports: self.pods.iter().map(|pod| pod.host_ports.len()).sum(),
             limited_pods: self.pods.iter().filter(|pod| !pod.bandwidth.is_unlimited()).count(),
-            layer2: Vec::new(),
-            bgp: Vec::new(),
+            layer2: self.layer2_report().0,
+            bgp: self.session_reports(),
             takeover: self.takeover_status(),
             fast_path: self.acceleration.status(),
             repairs: self.around.metrics.repairs.get(),
@@ -77,12 +76,10 @@ impl Reconciler {
 
     fn routes(&self) -> Vec<RouteReport> {
         let Some(fabric) = &self.fabric else { return Vec::new() };
-        let device =
-            |route: &PeerRoute| if route.tunnel { TUNNEL_DEVICE.into() } else { fabric.uplink.name.clone() };
         fabric
             .routes
             .iter()
-            .map(|route| RouteReport { route: route.clone(), device: device(route) })
+            .map(|route| RouteReport { route: route.clone(), device: self.device_of(route) })
             .collect()
     }
 

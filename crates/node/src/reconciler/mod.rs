@@ -1,5 +1,6 @@
 //! Takes events, and after each batch of them brings the kernel in line with the Tables.
 
+mod announce;
 mod answers;
 mod blocks;
 mod capabilities;
@@ -38,6 +39,7 @@ use podwire_model::tables::Delta;
 use podwire_source::Update;
 use tokio::sync::{mpsc, watch};
 
+use self::announce::Announcing;
 use self::blocks::Blocks;
 use self::domains::Domains;
 use self::fast_path::Acceleration;
@@ -109,6 +111,7 @@ pub(crate) struct Reconciler {
     acceleration: Acceleration,
     sweeper: Sweeper,
     node_port_servers: NodePortServers,
+    announcing: Announcing,
     blocks: Blocks,
     takeover: Takeover,
 
@@ -156,6 +159,7 @@ impl Reconciler {
             acceleration: Acceleration::Untried,
             sweeper: Sweeper::start(around.metrics.stale_flows.clone())?,
             node_port_servers: NodePortServers::new(around.health.clone()),
+            announcing: Announcing::default(),
             blocks: Blocks::default(),
             takeover: Takeover::default(),
             inspections: Inspections::new(),
@@ -234,6 +238,8 @@ impl Reconciler {
             Update::Synced => self.listed = true,
             Update::Health(error) => self.source.error = error,
             Update::Revision(revision) => self.revision = Some(revision),
+            Update::BalancingListed => (self.announcing.listed, self.announcing.behind) = (true, true),
+            Update::BalancingHealth(error) => self.faults.set(Part::Resources, error),
         }
         self.source.synced |=
             self.listed && (self.pod_watch.list() == PodList::Complete || !self.settings.dns.needs_pods());
@@ -255,6 +261,7 @@ impl Reconciler {
         self.sweep_domains();
         self.pass_host_firewall();
         self.publish_counters();
+        self.count_announcements();
     }
 
     fn converge(&mut self) {
@@ -286,6 +293,8 @@ impl Reconciler {
             self.write_host(replanned);
             self.inspections.end(if settled { began.elapsed() } else { Duration::ZERO });
         }
+        self.announcing.behind |= delta.announcements || inspect;
+        self.announce();
         if self.rules_known && !self.inspections.network_changed {
             self.source.revision = self.revision;
         }

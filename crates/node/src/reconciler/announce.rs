@@ -1,0 +1,134 @@
+//! Hands the announcements to the layer-2 thread and the BGP speaker, once the rules serve them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use podwire_announce::bgp::Speaker;
+use podwire_announce::layer2::{self, Announcer, Link, Post, Wanted};
+use podwire_kernel::fabric;
+use podwire_kernel::proxies::{self, Sink};
+use podwire_kernel::route::Rtnl;
+use podwire_kernel::sysctl::Sysctls;
+use podwire_model::announce::{Layer2Report, SessionReport, SessionState};
+use podwire_model::host::{POD_LINK_GROUP, Uplink};
+
+use super::Reconciler;
+use super::faults::Part;
+
+#[derive(Default)]
+pub(super) struct Announcing {
+    /// Pools, advertisements and peers are known. Before that, all would be withdrawn.
+    pub listed: bool,
+    /// The Tables or the links have changed since they were handed over.
+    pub behind: bool,
+    /// Each starts when it first has work.
+    layer2: Option<Announcer>,
+    speaker: Option<Speaker>,
+    sink: Arc<Mutex<Sink>>,
+    /// What an earlier agent answered for has been removed, since this one has no address.
+    cleared: bool,
+}
+
+struct Proxies {
+    rtnl: Rtnl,
+    sysctls: Sysctls,
+    sink: Arc<Mutex<Sink>>,
+}
+
+impl layer2::Kernel for Proxies {
+    fn posts(&mut self) -> Result<BTreeSet<Post>, String> {
+        proxies::held(&mut self.rtnl).map_err(|error| error.to_string())
+    }
+
+    fn hold(&mut self, posts: &BTreeSet<Post>) -> Result<(), String> {
+        let sink = self.sink.lock().clone();
+        proxies::hold(&mut self.rtnl, &self.sysctls, &sink, posts).map_err(|error| error.to_string())
+    }
+}
+
+impl Reconciler {
+    pub(super) fn announce(&mut self) {
+        let Announcing { listed, behind, .. } = self.announcing;
+        // A node that has lost its Node object keeps forwarding, so it keeps announcing too.
+        let known = self.compiler.tables().network.local.is_some();
+        if !(listed && behind && known && self.settled && self.rules_known) {
+            return;
+        }
+        let outcomes = [self.announce_by_bgp(), self.announce_on_layer2()];
+        self.announcing.behind = false;
+        self.faults.set(Part::Announcements, outcomes.into_iter().filter_map(Result::err));
+    }
+
+    fn announce_by_bgp(&mut self) -> anyhow::Result<()> {
+        let sessions = &self.compiler.tables().announcements.sessions;
+        if self.announcing.speaker.is_none() && !sessions.is_empty() {
+            self.announcing.speaker = Some(Speaker::start()?);
+        }
+        self.announcing.speaker.iter().for_each(|speaker| speaker.set(sessions));
+        Ok(())
+    }
+
+    fn announce_on_layer2(&mut self) -> anyhow::Result<()> {
+        if self.announcing.cleared && !self.settings.load_balancer.active() {
+            return Ok(());
+        }
+        let tables = self.compiler.tables();
+        let all = tables.announcements.addresses.iter();
+        let addresses = all.filter_map(|(&address, it)| Some((address, it.layer2.clone().ok()?))).collect();
+        let node_addresses = tables.network.local.iter().flat_map(|local| local.addresses.clone()).collect();
+        let tunnel = fabric::tunnel_device(&mut self.rtnl)?;
+        let (Some(fabric), Some(tunnel)) = (&self.fabric, tunnel) else { return Ok(()) };
+        let mut wanted = Wanted { addresses, node_addresses, uplink: fabric.uplink.index, links: Vec::new() };
+        let announcing = &mut self.announcing;
+        let mut sink = Sink { link: tunnel.index, sources: Vec::new() };
+        if wanted.addresses.is_empty() && announcing.layer2.is_none() {
+            if !announcing.cleared {
+                proxies::hold(&mut self.rtnl, &self.sysctls, &sink, &BTreeSet::new())?;
+            }
+            announcing.cleared = true;
+            return Ok(());
+        }
+        let held = self.rtnl.addresses()?;
+        // Behind NAT a Node has addresses that no link has, and the kernel takes no route from those.
+        let is_held = |address: &&_| held.iter().any(|it| it.address.addr() == **address);
+        sink.sources.extend(wanted.node_addresses.iter().filter(is_held));
+        *announcing.sink.lock() = sink;
+        for link in self.rtnl.links()?.into_iter().filter(|link| faces_outside(link, &fabric.uplink)) {
+            let addresses = held.iter().filter(|it| it.link == link.index).map(|it| it.address).collect();
+            let (index, name) = (link.index, link.name.into());
+            wanted.links.extend(link.mac.map(|mac| Link { index, name, mac, addresses }));
+        }
+        if announcing.layer2.is_none() {
+            let (sysctls, sink) = (self.sysctls.clone(), announcing.sink.clone());
+            announcing.layer2 = Some(Announcer::start(Proxies { rtnl: Rtnl::open()?, sysctls, sink })?);
+        }
+        announcing.layer2.iter().for_each(|layer2| layer2.set(wanted.clone()));
+        Ok(())
+    }
+
+    /// With the faults of the layer-2 thread.
+    pub(super) fn layer2_report(&self) -> (Vec<Layer2Report>, Vec<String>) {
+        let report = self.announcing.layer2.as_ref().map(Announcer::report).unwrap_or_default();
+        (report.addresses, report.faults)
+    }
+
+    pub(super) fn session_reports(&self) -> Vec<SessionReport> {
+        self.announcing.speaker.as_ref().map(Speaker::reports).unwrap_or_default()
+    }
+
+    pub(super) fn count_announcements(&mut self) {
+        let ((addresses, faults), sessions) = (self.layer2_report(), self.session_reports());
+        self.faults.set(Part::Layer2, faults);
+        let metrics = &self.around.metrics;
+        metrics.layer2_addresses.set(addresses.iter().filter(|it| it.answering).count() as i64);
+        metrics.bgp_sessions.set(sessions.len() as i64);
+        let established = sessions.iter().filter(|it| it.state == SessionState::Established);
+        metrics.bgp_sessions_established.set(established.count() as i64);
+    }
+}
+
+fn faces_outside(link: &podwire_kernel::route::Link, uplink: &Uplink) -> bool {
+    let plain = link.master.is_none() && link.vxlan.is_none() && link.group != POD_LINK_GROUP;
+    link.up && link.ethernet && (plain || link.index == uplink.index)
+}
