@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use podwire_compile::Compiler;
 use podwire_model::balancer::Resource;
 use podwire_model::cluster::{Change, Namespace, Object};
-use podwire_model::facts::{Facts, Node, Pod, Service, Slice};
+use podwire_model::facts::{Facts, Node, Pod, Service, Slice, Source};
 use podwire_model::settings::Settings;
 use podwire_model::{Name, ObjectName};
 
@@ -130,8 +130,12 @@ impl Cluster {
     pub fn settings_or_default(&self) -> Settings {
         self.settings.clone().unwrap_or_else(|| {
             let mut settings = Settings::default();
-            settings.load_balancer.enabled = (self.balancing.iter())
-                .any(|it| matches!(it, Resource::Pool(pool) if pool.name.namespace.is_empty()));
+            // In a cluster that ran, the chart's own pool may have given any address.
+            settings.load_balancer.enabled = self.source == Source::Manifests
+                && self
+                    .balancing
+                    .iter()
+                    .any(|it| matches!(it, Resource::Pool(pool) if pool.name.namespace.is_empty()));
             settings.pod_pools.enabled = !self.pod_pools.is_empty() || !self.pod_blocks.is_empty();
             settings
         })

@@ -5,7 +5,7 @@ mod yaml;
 use std::fmt::Display;
 
 use podwire_model::ObjectName;
-use podwire_model::facts::Pod;
+use podwire_model::facts::{Phase, Pod};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -47,6 +47,17 @@ impl Fix {
     /// Unlike the other verbs, `logs` takes a second word for the name of a container.
     pub fn logs(summary: impl Display, pod: &ObjectName) -> Fix {
         Fix::command(summary, ["kubectl", "-n", &pod.namespace, "logs", &pod.name])
+    }
+
+    pub fn recreate(pod: &Pod) -> Fix {
+        Fix::kubectl("create the pod anew", "delete", "pod", &pod.name, &[])
+    }
+
+    /// Shows why those of podwire's pods that have this label do not work, `pod` being one of them.
+    pub fn for_own_pods(summary: impl Display, pod: &Pod, label: &str) -> Fix {
+        let verb = if pod.phase == Phase::Pending { "describe pods" } else { "logs --prefix --tail=20" };
+        let words = ["kubectl", "-n", &pod.name.namespace].into_iter().chain(verb.split(' '));
+        Fix::command(summary, words.chain(["-l", label]))
     }
 
     /// A list is a JSON patch, and anything else a merge patch.

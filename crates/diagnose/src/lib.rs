@@ -1,8 +1,11 @@
 //! Facts in, findings out. There is no I/O here, and every verdict comes from the compiled Tables.
 
+mod balancer;
+mod capabilities;
 mod cluster;
 pub mod doctor;
 pub mod fix;
+mod moving;
 pub mod near;
 pub mod plan;
 pub mod reach;

@@ -11,14 +11,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::balancer::Resource;
 use crate::blocks::{PodBlock, PodPool};
+use crate::capabilities::{EGRESS_BANDWIDTH_ANNOTATION, INGRESS_BANDWIDTH_ANNOTATION};
 use crate::cluster::{self, Change, Namespace, Object, ServiceCidr};
 use crate::labels::Labels;
 use crate::policy::Policy;
 use crate::settings::Settings;
-use crate::{Name, ObjectName, Printable, Problem, Protocol};
+use crate::{Kind, Name, ObjectName, Printable, Problem, Protocol};
 
-pub const BANDWIDTH_ANNOTATIONS: [&str; 2] =
-    ["kubernetes.io/ingress-bandwidth", "kubernetes.io/egress-bandwidth"];
+pub const BANDWIDTH_ANNOTATIONS: [&str; 2] = [INGRESS_BANDWIDTH_ANNOTATION, EGRESS_BANDWIDTH_ANNOTATION];
+/// Of [`Facts::balancing`].
+pub const BALANCING_KINDS: [Kind; 5] =
+    [Kind::IPAddressPool, Kind::L2Advertisement, Kind::BGPAdvertisement, Kind::BGPPeer, Kind::Community];
 /// The labels of podwire's own pods, as a selector has them.
 pub const AGENT_LABEL: &str = "app.kubernetes.io/name=podwire-agent";
 pub const CONTROLLER_LABEL: &str = "app.kubernetes.io/name=podwire-controller";
@@ -104,7 +107,7 @@ impl Facts {
             .chain(problems.map(|all| Change::Problems(all[0].object.clone(), all.to_vec())))
     }
 
-    /// Where the manifest of an object is. `kind` is a [`crate::Kind`] or a workload's.
+    /// Where the manifest of an object is. `kind` is a [`Kind`] or a workload's.
     pub fn origin(&self, kind: impl fmt::Display, name: &ObjectName) -> Option<&str> {
         self.origins.get(&format!("{kind} {name}")).map(String::as_str)
     }

@@ -8,6 +8,7 @@ use podwire_model::inspection::{Inspection, Keeper, Lease, Pool};
 use podwire_model::{Name, ObjectName};
 
 use super::casebook::Casebook;
+use super::pod_pools::is_all_there_is;
 use super::{Fault, Finding, Layer, Patient};
 use crate::Fix;
 use crate::fix::quote;
@@ -23,7 +24,7 @@ pub fn check(patient: &Patient, book: &mut Casebook) {
             Ok(pools) => pools.iter().for_each(|pool| check_pool(patient, book, node, inspection, pool)),
             Err(why) => book.unchecked_on(node, &[Layer::Pod], "how full the pod range is", why),
         }
-        if !patient.has_cluster {
+        if !patient.has_cluster && !patient.is_taking_over(node) {
             foreign_links(book, node, inspection);
         }
     }
@@ -31,7 +32,7 @@ pub fn check(patient: &Patient, book: &mut Casebook) {
         patient
             .nodes
             .iter()
-            .filter(|_| patient.has_podwire)
+            .filter(|node| patient.has_podwire && !patient.is_unmoved(&node.name))
             .for_each(|node| left_behind(patient, book, &node.name));
         duplicates(patient, book);
     }
@@ -50,6 +51,9 @@ fn check_pool(patient: &Patient, book: &mut Casebook, node: &Name, seen: &Inspec
             .status(node)
             .is_some_and(|status| !pool.ranges.iter().any(|it| status.pod_ranges.contains(it)))
     {
+        return;
+    }
+    if pool.keeper == Keeper::Podwire && !pool.ranges.iter().all(|&it| is_all_there_is(patient, node, it)) {
         return;
     }
     let leases = live_leases(seen, pool);
@@ -78,7 +82,7 @@ fn check_pool(patient: &Patient, book: &mut Casebook, node: &Name, seen: &Inspec
 
 pub fn make_room(capacity: impl std::fmt::Display) -> Fix {
     Fix::words(format_args!(
-        "move pods to other nodes, and set the kubelet's maxPods to {capacity} at most, or give nodes a larger podCIDR"
+        "move pods to other nodes, and set the kubelet's maxPods to {capacity} at most, give nodes a larger podCIDR, or add a pod pool"
     ))
 }
 
@@ -94,7 +98,7 @@ fn free_leaked(records: &str) -> Fix {
     }
 }
 
-fn is_wired(pod: &Pod) -> bool {
+pub fn is_wired(pod: &Pod) -> bool {
     !pod.host_network && !pod.terminating && pod.phase == Phase::Running && !pod.addresses.is_empty()
 }
 
@@ -156,7 +160,8 @@ fn wired_by_podwire(seen: &Inspection) -> Option<HashSet<IpAddr>> {
 }
 
 fn left_behind(patient: &Patient, book: &mut Casebook, node: &Name) {
-    let ranges = patient.node(node).map_or(&[][..], |node| &node.pod_ranges);
+    let in_view = patient.node(node).filter(|_| patient.knows("PodBlock", ""));
+    let ranges = in_view.map_or(&[][..], |node| patient.pod_ranges(node));
     let recorded = patient.inspection(node).and_then(wired_by_podwire);
     let outside =
         |pod: &Pod| !ranges.is_empty() && !ranges.iter().any(|range| range.contains(&pod.addresses[0]));
@@ -181,7 +186,7 @@ fn left_behind(patient: &Patient, book: &mut Casebook, node: &Name) {
         .pods_on(node)
         .iter()
         .copied()
-        .filter(|pod| is_wired(pod) && (outside(pod) || unrecorded(pod)))
+        .filter(|pod| is_wired(pod) && !patient.is_on_old_network(pod) && (outside(pod) || unrecorded(pod)))
         .collect();
     let Some(first) = strangers.first() else { return };
 
@@ -201,9 +206,10 @@ fn left_behind(patient: &Patient, book: &mut Casebook, node: &Name) {
     }
     let evidence = match outside(first) {
         true => format!(
-            "{} has the address {}, and the node's podCIDR is {}",
+            "{} has the address {}, and the node's {} {}",
             first.name,
             first.addresses[0],
+            if patient.pod_blocks.is_empty() { "podCIDR is" } else { "ranges are" },
             some_of(ranges)
         ),
         false => {

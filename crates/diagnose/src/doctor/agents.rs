@@ -5,11 +5,11 @@ use podwire_model::report::Status;
 use podwire_model::{Name, Problem};
 
 use super::casebook::Casebook;
-use super::{Fault, Finding, Layer, Patient};
+use super::{Fault, Finding, Layer, Patient, pod_pools};
 use crate::Fix;
 
 /// A phrase in an agent's fault, and the finding that tells of the same thing.
-const PHRASES: [(&str, Fault); 9] = [
+const PHRASES: [(&str, Fault); 11] = [
     ("which is a loop", Fault::UpstreamLoop),
     ("would be a loop", Fault::UpstreamLoop),
     ("the DNS upstream", Fault::UpstreamDead),
@@ -19,6 +19,8 @@ const PHRASES: [(&str, Fault); 9] = [
     ("another pod network is in use", Fault::EarlierPlugin),
     ("is not in this node's podCIDR", Fault::EarlierPlugin),
     ("so it is not routed", Fault::RangeOverlap),
+    (pod_pools::SHORTAGE, Fault::PoolFull),
+    ("waits for a block of a pod pool", Fault::PoolFull),
 ];
 
 pub fn down(patient: &Patient, book: &mut Casebook) {
@@ -28,7 +30,7 @@ pub fn down(patient: &Patient, book: &mut Casebook) {
     let in_pods = patient.has_cluster && !matches!(patient.source, Source::Lab(_));
     if !in_pods {
         for (node, view) in &patient.observed.nodes {
-            if let Some(Err(silence)) = &view.status {
+            if let Some(Err(silence)) = view.status.as_ref().filter(|_| !patient.is_unmoved(node)) {
                 let fix = Fix::words("read the agent's log, and start it again");
                 let cause = "the agent does not answer, so no pod can start and no change reaches the kernel";
                 add_down(book, node, Finding::error(Fault::AgentDown, cause, fix).seen(silence));
@@ -48,6 +50,7 @@ pub fn down(patient: &Patient, book: &mut Casebook) {
                 book.unchecked_on(&node.name, &[Layer::Node, Layer::Dns], "the agent's own state", why);
             }
             Some(pod) => add_down(book, &node.name, not_running(pod)),
+            None if patient.is_unmoved(&node.name) => {}
             None => {
                 let fix = Fix::command(
                     "see why the DaemonSet leaves the node out, mostly by its nodeSelector",
@@ -77,9 +80,7 @@ fn not_running(pod: &Pod) -> Finding {
         None if pod.phase == Phase::Running => "is not ready".into(),
         None => format!("is {:?}", pod.phase),
     };
-    let verb = if pod.phase == Phase::Pending { "describe pods" } else { "logs --prefix --tail=20" };
-    let words = ["kubectl", "-n", &pod.name.namespace].into_iter().chain(verb.split(' '));
-    let fix = Fix::command("read why", words.chain(["-l", AGENT_LABEL]));
+    let fix = Fix::for_own_pods("read why", pod, AGENT_LABEL);
     let cause = "the agent is down, so no pod can start and no change reaches the kernel";
     Finding::error(Fault::AgentDown, cause, fix).seen(format_args!(
         "its pod {} {}",
@@ -102,7 +103,9 @@ pub fn faults(patient: &Patient, book: &mut Casebook) {
                 Fault::KubeProxyLeftovers => {
                     patient.inspection(node).is_some_and(|seen| seen.firewall.is_ok())
                 }
-                Fault::CniShadowed | Fault::RangeOverlap => book.cause_on_node(node).is_some(),
+                Fault::CniShadowed | Fault::RangeOverlap | Fault::PoolFull => {
+                    book.cause_on_node(node).is_some()
+                }
                 Fault::EarlierPlugin => status.ready && book.found_on_node(id, node).is_some(),
                 _ => false,
             };

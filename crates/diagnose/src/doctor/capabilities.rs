@@ -1,13 +1,16 @@
-//! A hostPort or a bandwidth limit that no plugin of the chain serves. A runtime drops those silently.
+//! A hostPort or a bandwidth limit that nothing serves. A runtime drops those silently.
 
 use podwire_model::Name;
 use podwire_model::facts::Pod;
+use podwire_model::host::Attachment;
 use podwire_model::inspection::{Cni, RuntimeKind};
 
+use super::addresses::{delete_pods, is_wired};
 use super::casebook::Casebook;
 use super::cni::path;
 use super::{Fault, Finding, Layer, Patient};
 use crate::Fix;
+use crate::capabilities::{attachment_of, lacking_limit, lacking_port};
 use crate::fix::quote;
 use crate::words::some_of;
 
@@ -19,7 +22,7 @@ struct Capability {
     name: &'static str,
     plugin: &'static str,
     asked_as: &'static str,
-    asked: fn(&Pod) -> Option<String>,
+    lacking: fn(&Pod, Option<&Attachment>) -> Option<String>,
 }
 
 const CAPABILITIES: [Capability; 2] = [
@@ -28,16 +31,14 @@ const CAPABILITIES: [Capability; 2] = [
         name: "portMappings",
         plugin: "portmap",
         asked_as: "hostPort",
-        asked: |pod| {
-            pod.container_ports.iter().find_map(|port| port.host_port).map(|port| format!("hostPort {port}"))
-        },
+        lacking: lacking_port,
     },
     Capability {
         fault: Fault::BandwidthUnserved,
         name: "bandwidth",
         plugin: "bandwidth",
         asked_as: "bandwidth limit",
-        asked: |pod| pod.bandwidth.first().map(|(key, value)| format!("{key}={value}")),
+        lacking: lacking_limit,
     },
 ];
 
@@ -55,11 +56,19 @@ fn check_node(patient: &Patient, book: &mut Casebook, node: &Name, cni: &Cni, ca
     let on_crio = cni.runtime.as_ref().is_ok_and(|runtime| runtime.kind == RuntimeKind::CriO)
         || patient.node(node).is_some_and(|node| node.runtime.starts_with("cri-o"));
     // CRI-O opens host ports itself.
-    if network.has_capability(name) || on_crio && fault == Fault::HostPortUnserved {
+    if on_crio && fault == Fault::HostPortUnserved {
+        return;
+    }
+    let mut serving = network.plugins.iter().filter(|plugin| plugin.capabilities.iter().any(|it| it == name));
+    if network.has_capability(name) {
+        // What another plugin has done for a pod is not to be seen.
+        if serving.all(|plugin| plugin.kind == "podwire") {
+            started_without(patient, book, node, capability);
+        }
         return;
     }
     for pod in patient.pods_on(node).iter().filter(|pod| !pod.host_network) {
-        let Some(asked) = (capability.asked)(pod) else { continue };
+        let Some(asked) = (capability.lacking)(pod, None) else { continue };
         if let Some(opaque) = OPAQUE.iter().find(|kind| network.has_plugin(kind)) {
             return book.unchecked_on(
                 node,
@@ -78,19 +87,63 @@ fn check_node(patient: &Patient, book: &mut Casebook, node: &Name, cni: &Cni, ca
     }
 }
 
+/// A runtime hands both over only as a pod starts.
+fn started_without(patient: &Patient, book: &mut Casebook, node: &Name, capability: &Capability) {
+    let Capability { fault, asked_as, lacking, .. } = *capability;
+    let asks = |pod: &&&Pod| {
+        is_wired(pod)
+            && lacking(pod, None).is_some()
+            && !patient.is_on_old_network(pod)
+            && book.cause_for_pod(&pod.name).is_none()
+    };
+    let asking: Vec<_> = patient.pods_on(node).iter().filter(asks).collect();
+    let wired = match patient.observed.nodes.get(node).and_then(|view| view.capable.as_ref()) {
+        _ if asking.is_empty() => return,
+        Some(Ok(wired)) => wired,
+        unknown => {
+            let why = unknown.and_then(|it| it.as_ref().err()).map_or("only the agent knows", String::as_str);
+            return book.unchecked_on(node, &[Layer::Pod], &format!("pods' {asked_as}"), why);
+        }
+    };
+    let unserved: Vec<_> = asking
+        .into_iter()
+        .filter_map(|pod| Some((&pod.name, lacking(pod, attachment_of(pod, wired))?)))
+        .collect();
+    if unserved.is_empty() {
+        return;
+    }
+    let fix = delete_pods("create them anew", unserved.iter().map(|&(pod, _)| pod));
+    let cause = format!("pods lack the {asked_as} that they ask for, because they were started without it");
+    let finding = Finding::error(fault, cause, fix)
+        .only_if(fault == Fault::HostPortUnserved)
+        .seen_all(unserved.iter().take(3).map(|(pod, asked)| format!("{pod} asks for {asked}")))
+        .seen("it is set up as a pod starts: not by a later upgrade of podwire, nor by a later annotation");
+    book.add(unserved.iter().fold(finding.at("Node", node), |finding, (pod, _)| finding.at("Pod", pod)));
+}
+
 fn chain_in(cni: &Cni, file: &str, &Capability { name, plugin, .. }: &Capability) -> Fix {
     let entry = format!(r#"{{"type":"{plugin}","capabilities":{{"{name}":true}}}}"#);
-    let slows = plugin == "bandwidth" && cni.network().is_some_and(|network| network.has_plugin("podwire"));
-    let first = if slows { "set fastPath=false in the chart; then " } else { "" };
+    if cni.network().is_some_and(|network| network.has_plugin("podwire")) {
+        let summary = "upgrade podwire if it is older than this command, or else switch the capability on \
+                       again on the node; then create the pods anew";
+        return edit(
+            summary,
+            file,
+            &format!(r#"(.plugins[] | select(.type == "podwire")).capabilities.{name} = true"#),
+        );
+    }
     // To name a plugin that is not there would stop every pod.
     if !cni.has_program(plugin) || !file.ends_with(".conflist") {
         return Fix::words(format_args!(
-            "{first}install the reference plugin {plugin} on the node, add {entry} to the plugins of {file}, and create the pods anew"
+            "install the reference plugin {plugin} on the node, add {entry} to the plugins of {file}, and create the pods anew"
         ));
     }
-    let (filter, file, draft) =
-        (quote(&format!(".plugins += [{entry}]")), quote(file), quote(&format!("{file}.draft")));
-    let summary = format!("{first}on the node, add {plugin} to the chain, and create the pods anew");
+    let summary = format!("on the node, add {plugin} to the chain, and create the pods anew");
+    edit(&summary, file, &format!(".plugins += [{entry}]"))
+}
+
+fn edit(summary: &str, file: &str, filter: &str) -> Fix {
+    let (filter, file, draft) = (quote(filter), quote(file), quote(&format!("{file}.draft")));
     Fix {
         commands: vec![format!("jq {filter} {file} > {draft} && mv {draft} {file}")],
         ..Fix::words(summary)

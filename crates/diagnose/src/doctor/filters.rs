@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use podwire_model::addr::{gateway, offset};
 use podwire_model::dns::DNS_PORT;
-use podwire_model::host::TUNNEL_DEVICE;
+use podwire_model::host::{TUNNEL_DEVICE, is_tunnel};
 use podwire_model::inspection::{Firewall, Hook, Inspection, Route};
 use podwire_model::{Family, Name, Protocol};
 
@@ -145,11 +145,13 @@ fn underlay<'a>(patient: &Patient, node: &Name, seen: &'a Inspection) -> Option<
 fn tunnel_trials<'a>(patient: &Patient, node: &Name, seen: &'a Inspection) -> Vec<Trial<'a>> {
     let Some((peer, uplink, own)) = underlay(patient, node, seen) else { return Vec::new() };
     let in_use = |name: &String| seen.routes.iter().flatten().any(|route| route.link.as_ref() == Some(name));
+    let is_podwires = seen.cni.network().is_some_and(|network| network.has_plugin("podwire"));
+    let may_be_idle = |name: &String| name == TUNNEL_DEVICE || is_podwires && is_tunnel(name);
     let tunnels = seen
         .links
         .iter()
         .flatten()
-        .filter(|link| link.up && (link.name != TUNNEL_DEVICE || in_use(&link.name)));
+        .filter(|link| link.up && (!may_be_idle(&link.name) || in_use(&link.name)));
     let ports: BTreeSet<u16> = tunnels.filter_map(|link| link.vxlan).collect();
     let both_ways = |port| {
         let inward = Packet {
@@ -203,10 +205,10 @@ fn pod_trials<'a>(patient: &Patient, node: &Name, seen: &'a Inspection) -> Vec<T
         let own =
             leases.filter(|address| range.contains(address)).min().unwrap_or(offset(range.network(), 2));
         let pod_link = Some(link_to(seen, own)).filter(|link| !link.is_empty()).unwrap_or("pw");
-        let others = patient.nodes.iter().flat_map(|other| &other.pod_ranges).copied();
-        let other = others
-            .into_iter()
-            .find(|&other| other != range && Family::of_range(other) == Family::of_range(range));
+        let mut others =
+            patient.all_pod_ranges().filter(|(_, other)| other.name != *node).map(|(other, _)| other);
+        let other =
+            others.find(|&other| other != range && Family::of_range(other) == Family::of_range(range));
         // Nodes' ranges mostly lie side by side.
         let remote = offset(other.map_or(offset(range.broadcast(), 2), gateway), 1);
         let far_link = link_to(seen, remote);

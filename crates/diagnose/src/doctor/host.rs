@@ -59,7 +59,7 @@ fn kube_proxy(patient: &Patient, book: &mut Casebook, node: &Name, seen: &Inspec
         patient.pods_on(node).iter().find(|pod| pod.host_network && pod.name.name.starts_with("kube-proxy"));
     let replaced = patient.status(node).map(|status| status.services.is_some());
     match (replaced, seen.kube_proxy_runs) {
-        _ if firewall.kube_proxy.is_empty() => return,
+        _ if firewall.kube_proxy.is_empty() || patient.is_taking_over(node) => return,
         (Some(true), _) => {}
         (_, Some(false)) if pod.is_none() => {}
         (None, None) if pod.is_none() => {

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod agents;
+mod balancers;
 mod capabilities;
 mod casebook;
 mod closed_ports;
@@ -13,9 +14,11 @@ mod filters;
 pub mod firewall;
 mod host;
 mod kubelets;
+mod migration;
 mod observed;
 mod paths;
 mod patient;
+mod pod_pools;
 mod pods;
 mod policy;
 mod ports;
@@ -42,24 +45,29 @@ use crate::Cluster;
 pub fn diagnose(cluster: Option<&Cluster>, observed: &Observed) -> Report {
     let nothing = Cluster::new(Facts::default());
     let compiler = cluster.unwrap_or(&nothing).compile("");
-    let patient = Patient::new(cluster.unwrap_or(&nothing), cluster.is_some(), compiler.tables(), observed);
+    let patient = Patient::new(cluster.unwrap_or(&nothing), cluster.is_some(), &compiler, observed);
     // Causes come before their effects, so that a later check finds what to blame.
     let checks = [
         patient::note_gaps,
         kubelets::silent,
         ranges::check,
         agents::down,
+        balancers::controller,
+        migration::check,
+        pod_pools::check,
         cni::check,
         addresses::check,
         agents::faults,
         kubelets::not_ready,
         pods::check,
         capabilities::check,
+        balancers::bgp_sessions,
         routes::check,
         filters::check,
         paths::check,
         host::check,
         services::check,
+        balancers::check,
         dns::check,
         policy::check,
     ];

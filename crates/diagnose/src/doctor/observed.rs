@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use podwire_model::Name;
+use podwire_model::host::Attachment;
 use podwire_model::inspection::{Inspection, Seen};
 use podwire_model::probe::Listener;
 use podwire_model::report::Status;
@@ -23,6 +24,8 @@ pub struct Observed {
 pub struct NodeView {
     pub status: Option<Seen<Status>>,
     pub inspection: Option<Seen<Inspection>>,
+    /// The pods that have a host port or a bandwidth limit.
+    pub capable: Option<Seen<Vec<Attachment>>>,
     pub paths: Option<Seen<Vec<Path>>>,
     /// By each pod's first address.
     pub listeners: Option<Seen<BTreeMap<IpAddr, Vec<Listener>>>>,

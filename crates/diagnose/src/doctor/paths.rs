@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use podwire_model::addr::gateway;
-use podwire_model::host::{TUNNEL_DEVICE, TUNNEL_PORT, tunnel_overhead};
+use podwire_model::host::{TUNNEL_DEVICE, TUNNEL_PORT, is_tunnel, tunnel_overhead};
 use podwire_model::inspection::Hook;
+use podwire_model::settings::Routing;
 use podwire_model::{Family, Name};
 
 use super::casebook::Casebook;
@@ -91,7 +92,12 @@ pub fn check(patient: &Patient, book: &mut Casebook) {
 fn is_tunnelled(patient: &Patient, node: &str, path: &Path) -> bool {
     let routes = patient.inspection(node).into_iter().flat_map(|seen| seen.routes.iter().flatten());
     let mut ours = routes.filter(|route| route.ours && route.destination.contains(&path.inner.address));
-    ours.next().is_none_or(|route| route.link.as_deref() == Some(TUNNEL_DEVICE))
+    !routes_by_bgp(patient, node)
+        && ours.next().is_none_or(|route| route.link.as_deref().is_some_and(is_tunnel))
+}
+
+fn routes_by_bgp(patient: &Patient, node: &str) -> bool {
+    patient.status(node).is_some_and(|status| status.routing == Routing::Bgp)
 }
 
 fn silent(patient: &Patient, book: &mut Casebook, node: &Name, path: &Path) {
@@ -99,6 +105,7 @@ fn silent(patient: &Patient, book: &mut Casebook, node: &Name, path: &Path) {
     let on_either = |fault| [node, peer].into_iter().find_map(|end| book.found_on_node(fault, end));
     let known = [Fault::TunnelBlocked, Fault::RangeOverlap, Fault::RouteMissing, Fault::AgentStale]
         .into_iter()
+        .chain(routes_by_bgp(patient, node).then_some(Fault::SessionDown))
         .find_map(on_either);
     // A tunnel that probes alone have found blocked gets each further path as evidence.
     let by_rule = |end: &Name| {
@@ -136,6 +143,26 @@ fn silent(patient: &Patient, book: &mut Casebook, node: &Name, path: &Path) {
             )
             .seen(format_args!("{node} reaches {peer} at {outer}, but not at {inner} through the tunnel"))
         }
+        (true, false) if routes_by_bgp(patient, node) => {
+            let lonely =
+                [node, peer].into_iter().find(|end| patient.status(end).is_some_and(|it| it.bgp.is_empty()));
+            let advice = match lonely {
+                Some(_) => "give every node a BGPPeer",
+                None => {
+                    "have the routers accept and install the nodes' routes, and check no source addresses"
+                }
+            };
+            let fix = Fix::helm(format_args!("{advice}; or use the tunnel"), "routing=vxlan");
+            Finding::error(
+                Fault::NodeUnreachable,
+                "the network between nodes does not route pods' addresses",
+                fix,
+            )
+            .seen(format_args!("{node} reaches {peer} at {outer}, but not at {inner}"))
+            .seen_all(
+                lonely.map(|end| format!("{end} has no BGP session, so no router learns its pod ranges")),
+            )
+        }
         (true, false) => {
             let fix = Fix::helm(
                 "switch off the network's check of source addresses, or use the tunnel",
@@ -149,9 +176,9 @@ fn silent(patient: &Patient, book: &mut Casebook, node: &Name, path: &Path) {
             .seen(format_args!("{node} reaches {peer} at {outer}, but not at {inner}"))
         }
         (false, _) => {
-            let fix = Fix::words(format_args!(
-                "see that the nodes reach each other, and allow UDP port {TUNNEL_PORT} between them"
-            ));
+            let port = format!(", and allow UDP port {TUNNEL_PORT} between them");
+            let port = if routes_by_bgp(patient, node) { "" } else { &port };
+            let fix = Fix::words(format_args!("see that the nodes reach each other{port}"));
             Finding::error(Fault::NodeUnreachable, "nodes do not reach each other", fix)
                 .seen(format_args!("{node} gets no answer from {peer}, at {outer} or at {inner}"))
         }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Deref;
 
+use podwire_compile::Compiler;
 use podwire_model::Name;
 use podwire_model::facts::{Pod, Source};
 use podwire_model::inspection::Inspection;
@@ -23,6 +24,8 @@ pub struct Patient<'a> {
     pub cluster: &'a Cluster,
     /// False on a bare node, where the cluster is an empty one.
     pub has_cluster: bool,
+    /// For no node in particular.
+    pub compiler: &'a Compiler,
     pub tables: &'a Tables,
     pub observed: &'a Observed,
     pub has_podwire: bool,
@@ -43,7 +46,12 @@ impl Deref for Patient<'_> {
 }
 
 impl<'a> Patient<'a> {
-    pub fn new(cluster: &'a Cluster, has_cluster: bool, tables: &'a Tables, observed: &'a Observed) -> Self {
+    pub fn new(
+        cluster: &'a Cluster,
+        has_cluster: bool,
+        compiler: &'a Compiler,
+        observed: &'a Observed,
+    ) -> Self {
         let (mut by_node, mut kinds) = (HashMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
         let (mut exact, mut alike) = (HashSet::<(&Name, &Labels)>::new(), HashSet::new());
         for pod in cluster.pods.iter().filter(|pod| !pod.is_finished()) {
@@ -58,7 +66,8 @@ impl<'a> Patient<'a> {
             || cluster.pods.iter().chain(templates).any(Pod::is_agent)
             || observed.nodes.values().any(|node| node.status.is_some());
         let enforcer = Enforcer::find(cluster, observed, has_podwire);
-        Patient { cluster, has_cluster, tables, observed, has_podwire, enforcer, by_node, kinds }
+        let tables = compiler.tables();
+        Patient { cluster, has_cluster, compiler, tables, observed, has_podwire, enforcer, by_node, kinds }
     }
 
     /// Whether nodes, addresses and statuses are those of a cluster that ran.
@@ -130,7 +139,9 @@ pub fn note_gaps(patient: &Patient, book: &mut Casebook) {
             "Service" => &[Service, Endpoints, Listener],
             "EndpointSlice" => &[Endpoints],
             "NetworkPolicy" | "ClusterNetworkPolicy" | "Namespace" => &[Dns, EgressPolicy, IngressPolicy],
-            "Event" => &[Pod],
+            "Event" | "PodPool" => &[Pod],
+            "PodBlock" => &[Node, Pod, Route],
+            "IPAddressPool" | "L2Advertisement" | "BGPAdvertisement" | "Community" | "BGPPeer" => &[Service],
             _ => &[Node],
         };
         let beyond = if gap.known_in.is_empty() {

@@ -4,16 +4,20 @@ use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 use podwire_model::addr::overlap;
-use podwire_model::host::TUNNEL_DEVICE;
+use podwire_model::host::is_tunnel;
 use podwire_model::inspection::Inspection;
-use podwire_model::{Kind, Name};
+use podwire_model::{Kind, Name, Problem};
 
 use super::casebook::Casebook;
 use super::{Fault, Finding, Layer, Patient};
 use crate::Fix;
 
-/// Of the compiler's problems, those that are told here.
-pub const REASONS: [&str; 2] = ["PodRangeOverlap", "NodeAddressShared"];
+const REASONS: [&str; 2] = ["PodRangeOverlap", "NodeAddressShared"];
+
+/// Whether one of the compiler's problems is told here.
+pub fn tells_of(problem: &Problem) -> bool {
+    problem.object.kind == Kind::Node && REASONS.contains(&problem.reason.as_str())
+}
 
 pub fn check(patient: &Patient, book: &mut Casebook) {
     let flag = |name: &str| -> Vec<IpNet> {
@@ -35,11 +39,8 @@ pub fn check(patient: &Patient, book: &mut Casebook) {
             }
         }
     }
-    let pods: BTreeMap<IpNet, &Name> = patient
-        .nodes
-        .iter()
-        .flat_map(|node| node.pod_ranges.iter().map(|&range| (range, &node.name)))
-        .collect();
+    let pods: BTreeMap<IpNet, &Name> =
+        patient.all_pod_ranges().map(|(range, node)| (range, &node.name)).collect();
     for (node, inspection) in patient.inspections() {
         with_links(book, node, inspection, &services, Some(&pods).filter(|_| patient.has_podwire));
     }
@@ -58,11 +59,8 @@ fn replan() -> Fix {
 /// The compiler tells an overlap once for each of its two nodes.
 fn between_nodes(patient: &Patient, book: &mut Casebook) {
     let mut entries = BTreeMap::new();
-    for problem in patient.tables.problems.values().flatten() {
+    for problem in patient.tables.problems.values().flatten().filter(|problem| tells_of(problem)) {
         let node = &problem.object.name.name;
-        if problem.object.kind != Kind::Node || !REASONS.contains(&problem.reason.as_str()) {
-            continue;
-        }
         let overlap = problem.cause.trim_end_matches(", so it is not routed");
         let rival = overlap.rsplit_once(" of Node ").map(|(_, rival)| rival);
         if let Some(&entry) = rival.and_then(|rival| entries.get(&(rival, Some(node.as_str())))) {
@@ -117,7 +115,7 @@ fn with_links(
     let own: Vec<IpNet> = seen.pools.iter().flatten().flat_map(|pool| &pool.ranges).copied().collect();
     let defaults = seen.routes.iter().flatten().filter(|route| route.destination.prefix_len() == 0);
     let uplinks: Vec<&String> = defaults.filter_map(|route| route.link.as_ref()).collect();
-    for link in seen.links.iter().flatten().filter(|link| link.up && link.name != TUNNEL_DEVICE) {
+    for link in seen.links.iter().flatten().filter(|link| link.up && !is_tunnel(&link.name)) {
         for address in link.addresses.iter().filter(|address| address.prefix_len() < address.max_prefix_len())
         {
             let network = address.trunc();

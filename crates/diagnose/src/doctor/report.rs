@@ -128,6 +128,8 @@ faults! {
         AgentDown "agent-down",
         AgentStale "agent-stale",
         AgentFault "agent-fault",
+        ControllerDown "controller-down",
+        MigrationUnfinished "migration-unfinished",
     }
     Pod {
         RuntimeFolders "runtime-folders",
@@ -136,6 +138,8 @@ faults! {
         CniShadowed "cni-shadowed",
         BinaryMissing "binary-missing",
         RangeFull "range-full",
+        PoolFull "pool-full",
+        BlockDraining "block-draining",
         DuplicateAddress "duplicate-address",
         EarlierPlugin "earlier-plugin",
         PodStuck "pod-stuck",
@@ -149,6 +153,7 @@ faults! {
         TunnelBlocked "tunnel-blocked",
         NodeUnreachable "node-unreachable",
         MtuBlackHole "mtu-black-hole",
+        SessionDown "bgp-session-down",
     }
     Dataplane {
         RulesMissing "rules-missing",
@@ -159,6 +164,9 @@ faults! {
     Service {
         ObjectRefused "object-refused",
         BalancerPending "balancer-pending",
+        Unannounced "unannounced",
+        AddressContested "address-contested",
+        SourceRanges "source-ranges",
     }
     Endpoints {
         SelectsNothing "selects-nothing",

@@ -135,7 +135,7 @@ fn to_peers(
     ranges: &BTreeMap<IpNet, &Name>,
     routes: &BTreeMap<IpNet, &Route>,
 ) {
-    let own = patient.node(node).map_or(&[][..], |node| &node.pod_ranges);
+    let own = patient.node(node).map_or(&[][..], |node| patient.pod_ranges(node));
     let routable = |range: IpNet| own.iter().any(|&own| Family::of_range(own) == Family::of_range(range));
     if patient.status(node).is_some_and(|status| !status.ready) {
         return;

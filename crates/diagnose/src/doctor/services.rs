@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use podwire_model::facts::{Service, ServiceKind, Source};
+use podwire_model::facts::{BALANCING_KINDS, Service, ServiceKind};
 use podwire_model::{Kind, ObjectName};
 
 use super::casebook::Casebook;
@@ -14,7 +14,6 @@ pub fn check(patient: &Patient, book: &mut Casebook) {
     book.counted(Layer::Service, "", patient.services.len(), "Service");
     let (mut search, mut with_endpoints, mut listening) = (endpoints::Search::new(patient), 0, 0);
     for service in patient.services.iter().filter(|service| has_backends(patient, service)) {
-        balancer(patient, book, service);
         if !patient.knows("Pod", &service.name.namespace) {
             continue;
         }
@@ -54,11 +53,15 @@ pub fn about(patient: &Patient, service: &Service, finding: Finding) -> Finding 
 }
 
 fn refused(patient: &Patient, book: &mut Casebook) {
+    let speaks_bgp = patient.settings_or_default().speaks_bgp();
     let problems: BTreeSet<_> =
         patient.tables.problems.values().flatten().chain(agents::problems(patient)).collect();
-    for problem in problems.into_iter().filter(|problem| !ranges::REASONS.contains(&problem.reason.as_str()))
-    {
+    for problem in problems.into_iter().filter(|problem| !ranges::tells_of(problem)) {
         let object = &problem.object;
+        // MetalLB's resources are MetalLB's business until podwire reads them.
+        if BALANCING_KINDS.contains(&object.kind) && !object.name.namespace.is_empty() && !speaks_bgp {
+            continue;
+        }
         let layer = match object.kind {
             Kind::Node | Kind::ServiceCIDR => Layer::Node,
             Kind::Pod | Kind::PodPool | Kind::PodBlock => Layer::Pod,
@@ -80,42 +83,4 @@ fn refused(patient: &Patient, book: &mut Casebook) {
         .seen_all(patient.written_at(object.kind, &object.name));
         book.add(Finding { layer, ..finding });
     }
-}
-
-fn balancer(patient: &Patient, book: &mut Casebook, service: &Service) {
-    if service.kind != ServiceKind::LoadBalancer
-        || !service.balancer.is_empty()
-        || patient.is_recent(service.created)
-    {
-        return;
-    }
-    if service.invented || matches!(patient.source, Source::Lab(_) | Source::Manifests) {
-        let why = if matches!(patient.source, Source::Lab(_)) {
-            "a lab has no balancer"
-        } else {
-            "manifests do not show that"
-        };
-        return book.unchecked(&[Layer::Service], "whether LoadBalancer Services get an address", why);
-    }
-    let (cause, summary) = match &service.balancer_class {
-        Some(class) => (
-            format!("no controller of the class {class} has given the balancer an address"),
-            "run that class's controller",
-        ),
-        None => (
-            "the balancer's address is pending, because no controller has given it one".into(),
-            "run a balancer controller, such as a cloud's or MetalLB",
-        ),
-    };
-    let fix = Fix::patch(
-        format_args!("{summary}, or make do with the NodePort"),
-        "service",
-        &service.name,
-        serde_json::json!({"spec": {"type": "NodePort"}}),
-    );
-    book.add(about(
-        patient,
-        service,
-        Finding::error(Fault::BalancerPending, cause, fix).seen("status.loadBalancer.ingress is empty"),
-    ));
 }

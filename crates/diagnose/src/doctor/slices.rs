@@ -78,14 +78,7 @@ pub fn disagreement(
             let address = endpoint.address;
             listed.insert(address);
             // A slice that a person wrote may name what is outside the cluster.
-            let in_cluster = || {
-                slice.from_selector
-                    || patient
-                        .nodes
-                        .iter()
-                        .flat_map(|node| &node.pod_ranges)
-                        .any(|range| range.contains(&address))
-            };
+            let in_cluster = || slice.from_selector || patient.pod_range_of(address).is_some();
             let flaw = match by_address.get(&address) {
                 _ if slice.invented || !patient.ran() => continue,
                 Some(pod) if !pod.ready && !pod.terminating && !service.publishes_unready => {

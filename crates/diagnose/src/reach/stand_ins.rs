@@ -59,4 +59,5 @@ pub fn addressed(facts: &Facts, grouping: Grouping) -> Vec<Pod> {
 pub fn reserved(facts: &Facts) -> impl Iterator<Item = IpAddr> + '_ {
     (facts.nodes.iter())
         .flat_map(|node| node.addresses.iter().copied().chain(node.pod_ranges.iter().copied().map(gateway)))
+        .chain(facts.pod_blocks.iter().map(|block| gateway(block.range)))
 }

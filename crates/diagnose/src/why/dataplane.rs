@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
-use podwire_model::facts::Source;
+use podwire_model::facts::{Pod, Source};
 use podwire_model::probe::{Check, Finding};
 use podwire_model::report::{self, Handling};
 use podwire_model::tables::Action;
@@ -11,12 +11,29 @@ use podwire_model::{Kind, Name};
 
 use super::witness::ask;
 use super::{Door, Layer, Leg, Silence, Status, Step, Walk};
-use crate::Fix;
 use crate::words::some_of;
+use crate::{Fix, moving};
 
 impl<'a> Walk<'a> {
     pub(super) fn status_of(&self, node: &Name) -> Result<&'a report::Status, String> {
         ask!(self.witness, node, Check::Agent, Finding::Agent(status) => &**status)
+    }
+
+    pub(super) fn is_unmoved(&self, node: &Name) -> bool {
+        let is_named = |other: &Name| {
+            let takeover = self.status_of(other).ok().and_then(|status| status.takeover.as_ref());
+            takeover.is_some_and(|takeover| takeover.unmoved_nodes.contains(node))
+        };
+        let mut taken_over = self.cluster.nodes.iter().filter(|node| moving::looks_taken_over(node));
+        self.status_of(node).is_err()
+            && (self.cluster.node(node).is_some_and(moving::looks_unmoved)
+                || taken_over.next().is_some_and(|other| is_named(&other.name)))
+            && self.cluster.settings.is_some()
+            && !self.cluster.pods.iter().any(|pod| pod.is_agent() && pod.node == *node)
+    }
+
+    pub(super) fn is_old_pod(&self, pod: &Pod) -> bool {
+        self.status_of(&pod.node).is_ok_and(|status| moving::is_old_pod(status, pod))
     }
 
     pub(super) fn check_dataplane(&mut self, door: Option<&Door<'a>>, legs: &mut Vec<Leg<'a>>) {
@@ -32,7 +49,7 @@ impl<'a> Walk<'a> {
         let troubles: Vec<_> = nodes.iter().filter_map(|node| self.agent_trouble(node)).collect();
         match door {
             Some(door) => self.check_frontend(door, legs),
-            None if troubles.is_empty() => {
+            None if troubles.is_empty() && self.turn.is_none() => {
                 let text = format!("nothing is translated; podwire is up to date on {}", some_of(&nodes));
                 self.steps.push(Step::ok(Layer::Dataplane, text));
             }
@@ -84,8 +101,11 @@ impl<'a> Walk<'a> {
         // A change may just be on its way, so only a backend that does not work is a fault.
         for stray in held.iter().filter(|it| !door.action.backends().contains(it)).take(super::MOST_EXAMINED)
         {
-            let mut leg =
-                self.leg(Some(door), self.backend_at(stray.ip(), Some((door.key.protocol, stray.port()))), 0);
+            let mut leg = self.leg(
+                self.turn.as_ref(),
+                self.backend_at(stray.ip(), Some((door.key.protocol, stray.port()))),
+                0,
+            );
             leg.steps.push(step.clone());
             legs.push(leg);
         }
@@ -96,6 +116,10 @@ impl<'a> Walk<'a> {
     pub(super) fn agent_trouble(&self, node: &Name) -> Option<Step> {
         let doubt = |text: String, fix| Step::warning(Layer::Dataplane, text).with_fix(fix);
         let status = match (self.status_of(node), self.witness.silence(node)) {
+            _ if self.is_unmoved(node) => {
+                let text = format!("{node} is still on the earlier network, whose rules are not read");
+                return Some(Step::unchecked(Layer::Dataplane, text));
+            }
             (_, Some(Silence::Down(why))) => {
                 return Some(
                     doubt(format!("the agent on {node} is down"), self.restart(node)).because([why]),

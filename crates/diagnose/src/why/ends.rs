@@ -9,7 +9,7 @@ use podwire_model::{Family, Kind, Name, ObjectName};
 
 use super::objects::{Object, find, node_at};
 use super::question::{End, Reference};
-use super::{Backend, Door, Layer, Leg, MOST_EXAMINED, Step, Walk};
+use super::{Backend, Door, Layer, Leg, MOST_EXAMINED, Step, Turn, Walk};
 use crate::words::some_of;
 use crate::{Cluster, Fix};
 
@@ -96,9 +96,7 @@ impl<'a> Source<'a> {
     pub fn step(&self, cluster: &Cluster) -> Step {
         let (label, addresses) = (&self.label, some_of(&self.addresses));
         let Some(pod) = self.pod else {
-            let has_range = |node: &&facts::Node| {
-                node.pod_ranges.iter().any(|range| self.addresses.iter().any(|it| range.contains(it)))
-            };
+            let in_range = || self.addresses.iter().find_map(|&address| cluster.pod_range_of(address));
             let knows_pods =
                 cluster.source != facts::Source::Manifests && cluster.gap(Kind::Pod, "").is_none();
             return match (self.idle, &self.node) {
@@ -106,7 +104,7 @@ impl<'a> Source<'a> {
                 (_, Some(node)) => {
                     Step::ok(Layer::Pod, format_args!("the client is the node {node}, {addresses}"))
                 }
-                _ if knows_pods && let Some(node) = cluster.nodes.iter().find(has_range) => Step::broken(
+                _ if knows_pods && let Some((_, node)) = in_range() => Step::broken(
                     Layer::Pod,
                     format_args!("no pod has the address {label}, of {}'s range", node.name),
                     Fix::words("name the client's workload, which outlasts its pods and their addresses"),
@@ -217,13 +215,13 @@ impl Backend<'_> {
 }
 
 impl<'a> Walk<'a> {
-    pub(super) fn leg(&self, door: Option<&Door>, backend: Backend<'a>, rank: usize) -> Leg<'a> {
-        let entry = door.map(|door| door.node.clone()).or(self.source.node.clone());
+    pub(super) fn leg(&self, turn: Option<&Turn>, backend: Backend<'a>, rank: usize) -> Leg<'a> {
+        let entry = turn.map(|turn| turn.node.clone()).or(self.source.node.clone());
         let family = Family::of(backend.address);
         // Towards pods a node speaks from its gateway address, and towards all else from its own.
         let as_node = |name: &Name| {
             let node = self.cluster.node(name)?;
-            let gateways: Vec<_> = node.pod_ranges.iter().copied().map(gateway).collect();
+            let gateways: Vec<_> = self.cluster.pod_ranges(node).iter().copied().map(gateway).collect();
             family.first(&gateways).filter(|_| backend.own_pod().is_some()).or(family.first(&node.addresses))
         };
         let own = self.source.address_towards(backend.address);
@@ -232,7 +230,7 @@ impl<'a> Walk<'a> {
             _ if backend.address.is_loopback() => (backend.address, Some(self.source.place())),
             None => (own, None),
             Some(node)
-                if door.is_some_and(|door| door.masquerades)
+                if turn.is_some_and(|turn| turn.masquerades)
                     || at_home && self.source.own_pod().is_none() =>
             {
                 (as_node(node).unwrap_or(own), Some(Place::Node))

@@ -16,6 +16,12 @@ impl<'a> Walk<'a> {
         ask!(self.witness, node, Check::Listeners(place), Finding::Listeners(all) => &all[..])
     }
 
+    /// Whether a program on the node is known to have the port.
+    pub(super) fn listens(&self, node: &Name, protocol: Protocol, port: u16) -> bool {
+        let has_port = |it: &Listener| it.protocol == protocol && it.address.port() == port;
+        self.listeners_in(node, Place::Node).is_ok_and(|all| all.iter().any(has_port))
+    }
+
     /// Gives for each leg the port that a wrong `targetPort` should have been.
     pub(super) fn check_listeners(&self, door: Option<&Door>, legs: &mut [Leg]) -> Vec<Option<u16>> {
         let sockets = |leg: &Leg| match (&leg.backend.node, leg.backend.port) {
@@ -127,11 +133,7 @@ impl<'a> Walk<'a> {
                 };
                 let evidence =
                     declares(protocol, port).then(|| "it declares that port, which opens nothing".to_owned());
-                (
-                    format!("nothing in {who} listens on {port}/{protocol}{instead}"),
-                    open,
-                    evidence.or_else(|| self.host_port(backend)),
-                )
+                (format!("nothing in {who} listens on {port}/{protocol}{instead}"), open, evidence)
             }
         };
         let service_port = door.map(|door| door.service.ports[door.index].port);
@@ -153,7 +155,7 @@ impl<'a> Walk<'a> {
             (Some(&(other, _)), Some(_)) if other != protocol => {
                 (Fix::words(format_args!("make the Service's port {other}, and dial it over {other}")), None)
             }
-            (Some(&(other, number)), None) if door.is_none() => {
+            (Some(&(other, number)), None) if self.turn.is_none() => {
                 (self.question.redial_port(other, number), None)
             }
             _ => match backend.pod {
@@ -176,20 +178,6 @@ impl<'a> Walk<'a> {
         };
         let cause = if meant.is_some() { format!("the targetPort is wrong: {cause}") } else { cause };
         Some((Step::broken(Layer::Listener, cause, fix).because(evidence).at(origin), meant))
-    }
-
-    fn host_port(&self, backend: &Backend) -> Option<String> {
-        let asks = |pod: &&Pod| {
-            pod.container_ports.iter().any(|it| it.host_port.map(|port| (it.protocol, port)) == backend.port)
-        };
-        let mut here = self
-            .cluster
-            .pods
-            .iter()
-            .filter(|pod| backend.pod.is_none() && Some(&pod.node) == backend.node.as_ref());
-        here.find(asks).map(|pod| {
-            format!("{} asks for that hostPort; `podwire doctor` says whether a plugin serves it", pod.name)
-        })
     }
 }
 

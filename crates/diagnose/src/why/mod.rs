@@ -4,6 +4,8 @@
 //! so that one round of questions serves all layers. The caller asks, and walks again until nothing is wanted.
 
 mod allow;
+mod announced;
+mod capabilities;
 mod dataplane;
 mod dns;
 mod endpoints;
@@ -73,6 +75,7 @@ impl<'a> Inquiry<'a> {
             names: Vec::new(),
             port: None,
             dialled: None,
+            turn: None,
             steps: Vec::new(),
         };
         match walk.follow() {
@@ -129,8 +132,9 @@ struct Walk<'a> {
     names: Vec<Name>,
     /// The port that it dials, once that is known. ICMP has none.
     port: Option<(Protocol, u16)>,
-    /// The Service address that it dials.
+    /// The address of a Service or a host port that it dials.
     dialled: Option<IpAddr>,
+    turn: Option<Turn>,
     /// Those that are the same for all backends.
     steps: Vec<Step>,
 }
@@ -159,6 +163,16 @@ enum Target<'a> {
 }
 
 type Path<'a> = (Option<Door<'a>>, Vec<Backend<'a>>);
+
+/// Where the connection is translated, for a Service or for a host port.
+#[derive(Clone)]
+struct Turn {
+    node: Name,
+    address: IpAddr,
+    masquerades: bool,
+    /// Such as "Service shop/web".
+    what: String,
+}
 
 /// The frontend of a Service at which the connection is translated.
 struct Door<'a> {
@@ -214,14 +228,14 @@ impl<'a> Walk<'a> {
         backends.sort_by_cached_key(|it| {
             *turns.entry(it.node.clone()).and_modify(|turn| *turn += 1).or_insert(0)
         });
-        let door = door.as_ref();
+        let (door, turn) = (door.as_ref(), self.turn.clone());
         let mut legs: Vec<_> =
-            backends.into_iter().enumerate().map(|(at, it)| self.leg(door, it, at)).collect();
+            backends.into_iter().enumerate().map(|(at, it)| self.leg(turn.as_ref(), it, at)).collect();
         self.check_dataplane(door, &mut legs);
-        self.steps.extend(door.filter(|_| self.source.node.is_none()).map(|door| {
+        self.steps.extend(turn.filter(|_| self.source.node.is_none()).map(|turn| {
             let text = format!(
                 "not checked: the way from the client to {}, and that node's firewall for it",
-                door.node
+                turn.node
             );
             Step::unchecked(Layer::Route, text)
         }));
@@ -229,10 +243,11 @@ impl<'a> Walk<'a> {
         let meant = self.check_listeners(door, &mut legs);
         for (leg, meant) in legs.iter_mut().zip(meant) {
             self.check_backend(leg, door);
-            self.check_policy(leg, door, meant);
+            self.check_policy(leg, meant);
             self.check_route(leg);
         }
-        self.probe(door, &mut legs);
+        self.probe(&mut legs);
+        self.check_limits(&mut legs);
         Ok(legs)
     }
 

@@ -89,7 +89,7 @@ fn no_node(cluster: &Cluster, name: &str) -> String {
 /// By one of its own addresses, or by the one that it keeps of its pod range.
 pub(super) fn node_at(cluster: &Cluster, address: IpAddr) -> Option<&Node> {
     let has = |node: &&Node| {
-        node.addresses.contains(&address) || node.pod_ranges.iter().any(|&it| gateway(it) == address)
+        node.addresses.contains(&address) || cluster.pod_ranges(node).iter().any(|&it| gateway(it) == address)
     };
     cluster.nodes.iter().find(has)
 }

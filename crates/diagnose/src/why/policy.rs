@@ -15,9 +15,9 @@ use podwire_model::{Kind, Name, ObjectRef, Protocol};
 use super::objects::node_at;
 use super::report::port_words;
 use super::witness::ask;
-use super::{Door, Layer, Leg, Status, Step, Walk, dns_service};
-use crate::Fix;
+use super::{Layer, Leg, Status, Step, Walk, dns_service};
 use crate::doctor::Enforcer;
+use crate::{Fix, moving};
 
 /// A connection at one pod's gate.
 #[derive(Clone)]
@@ -40,9 +40,9 @@ pub(super) enum Party<'a> {
 
 impl<'a> Walk<'a> {
     /// `meant` is the port that a wrong `targetPort` should have been.
-    pub(super) fn check_policy(&self, leg: &mut Leg<'a>, door: Option<&Door>, meant: Option<u16>) {
+    pub(super) fn check_policy(&self, leg: &mut Leg<'a>, meant: Option<u16>) {
         let backend = leg.backend.clone();
-        let far_door = door.filter(|door| Some(&door.node) != self.source.node.as_ref());
+        let far_turn = self.turn.as_ref().filter(|turn| Some(&turn.node) != self.source.node.as_ref());
         let check = |direction, pod, client, (server, port): (IpAddr, _), meant: Option<u16>| {
             let peer = self.party(if direction == Direction::Egress { server } else { client });
             let crossing = Crossing {
@@ -69,7 +69,7 @@ impl<'a> Walk<'a> {
             _ if backend.address.is_loopback() => return,
             Some(pod) => {
                 // Another node's port is only that to the client's own node.
-                let (server, meant) = far_door
+                let (server, meant) = far_turn
                     .map_or(((backend.address, backend.port), meant), |it| ((it.address, self.port), None));
                 Some(check(Direction::Egress, pod, self.source.address_towards(server.0), server, meant))
             }
@@ -263,6 +263,15 @@ impl<'a> Walk<'a> {
                     .because([text])
                     .with_fix(fix)
             }
+            Outcome::Denied if let Some(fix) = self.still_to_move(crossing.pod) => {
+                let who = &crossing.pod.name;
+                Step::warning(
+                    layer,
+                    format_args!("policy does not yet cover {who}, which is still on the earlier network"),
+                )
+                .because([text])
+                .with_fix(fix)
+            }
             Outcome::Denied => {
                 match (crossing.peer, self.cluster.gap(Kind::Namespace, ""), self.cluster.gap(Kind::Pod, ""))
                 {
@@ -283,6 +292,13 @@ impl<'a> Walk<'a> {
                     _ => step,
                 }
             }
+        }
+    }
+
+    fn still_to_move(&self, pod: &Pod) -> Option<Fix> {
+        match self.is_unmoved(&pod.node) {
+            true => Some(moving::move_node(&pod.node)),
+            false => self.is_old_pod(pod).then(|| Fix::recreate(pod)),
         }
     }
 

@@ -9,7 +9,7 @@ use podwire_model::{Family, Name, Protocol};
 
 use super::trail::Trails;
 use super::witness::ask;
-use super::{Backend, Door, Layer, Leg, Status, Step, Walk};
+use super::{Backend, Layer, Leg, Status, Step, Turn, Walk};
 
 /// Above the range from which Linux picks source ports, so that no connection has one of these.
 const WATCHED_PORTS: std::ops::Range<u64> = 61_000..65_000;
@@ -22,12 +22,12 @@ pub(super) struct Traced {
 }
 
 impl<'a> Walk<'a> {
-    fn send(&self, node: &Name, probe: Probe) -> Result<&'a Response, String> {
+    pub(super) fn send(&self, node: &Name, probe: Probe) -> Result<&'a Response, String> {
         ask!(self.witness, node, Check::Probe(probe), Finding::Probe(response) => response)
     }
 
     /// An empty datagram is seldom answered, so its fate is learned by tracing and not by waiting.
-    fn first_probe(&self, from: Place, to: IpAddr, port: Option<(Protocol, u16)>) -> Probe {
+    pub(super) fn first_probe(&self, from: Place, to: IpAddr, port: Option<(Protocol, u16)>) -> Probe {
         let wait = if is_udp(port) { self.question.wait / 8 } else { self.question.wait };
         Probe { from, to, port, source_port: None, wait }
     }
@@ -44,7 +44,7 @@ impl<'a> Walk<'a> {
         Some(self.send(leg.entry.as_ref()?, probe))
     }
 
-    pub(super) fn probe(&mut self, door: Option<&Door>, legs: &mut [Leg<'a>]) {
+    pub(super) fn probe(&mut self, legs: &mut [Leg<'a>]) {
         for leg in legs.iter_mut() {
             leg.response = self.knock(leg).and_then(Result::ok).cloned();
             if matches!(leg.response, Some(Response::Answered(_))) {
@@ -66,8 +66,8 @@ impl<'a> Walk<'a> {
             });
             leg.steps.extend(fault);
         }
-        if let Some(door) = door {
-            self.probe_door(door, legs);
+        if let Some(turn) = self.turn.clone() {
+            self.probe_door(&turn, legs);
         }
     }
 
@@ -98,8 +98,8 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// If every backend can be reached, a probe that fails through the Service fails in its translation.
-    fn probe_door(&mut self, door: &Door, legs: &mut [Leg]) {
+    /// If every backend can be reached, a probe that fails at the dialled address fails in its translation.
+    fn probe_door(&mut self, turn: &Turn, legs: &mut [Leg]) {
         let Some(Ok(response)) = self.knock_at_door() else { return };
         let fine =
             |leg: &Leg| !leg.steps.iter().any(Step::is_broken) && (leg.confirmed || leg.prober.is_none());
@@ -109,8 +109,8 @@ impl<'a> Walk<'a> {
         {
             return;
         }
-        let node = Some(door.node.clone()).filter(|node| Some(node) != self.source.node.as_ref());
-        let mut leg = self.leg(None, Backend { address: door.address, port: self.port, pod: None, node }, 0);
+        let node = Some(turn.node.clone()).filter(|node| Some(node) != self.source.node.as_ref());
+        let mut leg = self.leg(None, Backend { address: turn.address, port: self.port, pod: None, node }, 0);
         leg.response = Some(response.clone());
         // Silence proves nothing for UDP; only a drop that is seen does.
         let quiet = is_udp(self.port) && *response == Response::Silence;
@@ -122,11 +122,9 @@ impl<'a> Walk<'a> {
             Some(fault) => fault,
             None if quiet || traced.arrived => return,
             None => {
-                let cause = format!(
-                    "the backends answer at their own addresses, but not through Service {}",
-                    door.service.name
-                );
-                self.blame_agent(Layer::Dataplane, &door.node, cause)
+                let cause =
+                    format!("the backends answer at their own addresses, but not through {}", turn.what);
+                self.blame_agent(Layer::Dataplane, &turn.node, cause)
             }
         };
         legs.iter_mut().for_each(|leg| leg.surprised = true);

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use podwire_model::addr::gateway;
-use podwire_model::host::{TUNNEL_DEVICE, tunnel_overhead};
+use podwire_model::host::{is_tunnel, tunnel_overhead};
 use podwire_model::probe::{Check, Finding, NextHop, Place, Way};
 use podwire_model::{Family, Kind, Name, ObjectName, ObjectRef};
 
@@ -28,7 +28,8 @@ impl<'a> Walk<'a> {
     /// What the Tables already show. Another plugin may take its addresses from elsewhere than podCIDRs.
     fn unrouted(&self, leg: &Leg) -> Option<Step> {
         let (pod, entry) = (leg.backend.own_pod()?, leg.entry.as_ref()?);
-        if pod.node == *entry || self.cluster.settings.is_none() || self.cluster.node(entry).is_none() {
+        let in_view = self.cluster.settings.is_some() && self.cluster.gap(Kind::PodBlock, "").is_none();
+        if pod.node == *entry || !in_view || self.cluster.node(entry).is_none() {
             return None;
         }
         let compiled = self.inquiry.compiled_for(entry);
@@ -42,7 +43,7 @@ impl<'a> Walk<'a> {
         let (why, fix) = match problems.and_then(|all| all.first()) {
             Some(problem) => (format!("Node {}: {}", pod.node, problem.cause), Fix::words(&problem.fix)),
             None => (
-                format!("the address is in no podCIDR of {}", pod.node),
+                format!("the address is in no pod range of {}", pod.node),
                 Fix::kubectl(
                     "have the pod made anew, with an address of its node's",
                     "delete",
@@ -99,7 +100,7 @@ impl<'a> Walk<'a> {
         };
         let range = hop.range.map_or(backend.address.to_string(), |range| range.to_string());
         let way = match (&hop.way, far) {
-            (Way::Out { device, .. }, Some(far)) if device == TUNNEL_DEVICE => {
+            (Way::Out { device, .. }, Some(far)) if is_tunnel(device) => {
                 format!("{entry} tunnels {range} to {far}")
             }
             (Way::Out { .. }, None) if to_pod => format!("{entry} hands it straight to the pod"),
@@ -159,7 +160,7 @@ impl<'a> Walk<'a> {
         let address = leg.backend.address;
         let (to, wait) = match (far, &leg.backend.node) {
             (Some(far), _) if leg.backend.own_pod().is_some() => (
-                gateway(*self.cluster.node(far)?.pod_ranges.iter().find(|range| range.contains(&address))?),
+                gateway(self.cluster.pod_range_of(address).filter(|(_, node)| node.name == *far)?.0),
                 self.question.wait / 3,
             ),
             // Many hosts answer no echo, and a connection that works should not wait for that.
@@ -177,7 +178,7 @@ impl<'a> Walk<'a> {
             .ok()
             .and_then(|status| status.uplink.as_ref())
             .map_or(Family::V4, |it| Family::of(it.address));
-        let tunnelled = matches!(&hop.way, Way::Out { device, .. } if device == TUNNEL_DEVICE);
+        let tunnelled = matches!(&hop.way, Way::Out { device, .. } if is_tunnel(device));
         let on_wire = largest + if tunnelled { tunnel_overhead(underlay) } else { 0 };
         let cause = format!(
             "an {BLACK_HOLE} between {entry} and {far}: small packets pass, and those over {largest} bytes vanish"
@@ -199,11 +200,14 @@ impl<'a> Walk<'a> {
         let goes = match &hop.way {
             Way::Nowhere => "nowhere".into(),
             _ if hop.ours || !ours => return None,
+            // The earlier network's bridge has a route of its own.
+            _ if self.cluster.pods_at(to).any(|pod| pod.node == *node && self.is_old_pod(pod)) => {
+                return None;
+            }
             Way::Local => "to the node itself".into(),
             Way::Out { device, .. } => format!("out by {device}"),
         };
-        let home =
-            self.cluster.nodes.iter().flat_map(|node| &node.pod_ranges).find(|range| range.contains(&to));
+        let home = self.cluster.pod_range_of(to).map(|(range, _)| range);
         let rival = hop.range.filter(|range| {
             !hop.ours
                 && (hop.table != MAIN_TABLE || home.map_or(!ours, |it| it.prefix_len() <= range.prefix_len()))

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::Path;
 use super::objects::node_at;
-use super::{Door, Layer, Step, Stop, Walk};
+use super::{Door, Layer, Step, Stop, Turn, Walk};
 use crate::Fix;
 use crate::words::some_of;
 
@@ -27,8 +27,14 @@ impl<'a> Walk<'a> {
         self.choose_service_port(service)?;
         let port = &service.ports[self.port_index(service, false)?];
         let door = self
-            .entry_node(service)
+            .entry_node(service, &[])
             .and_then(|node| self.source.choose(&self.cluster.node(&node)?.addresses));
+        if service.kind == ServiceKind::LoadBalancer && service.balancer.is_empty() {
+            let redial = |(address, number): (IpAddr, _)| {
+                self.question.redial(&address.to_string(), port.protocol, number)
+            };
+            self.pending(service, door.zip(port.node_port).map(redial))?;
+        }
         let Some((address, node_port)) = door.zip(port.node_port) else {
             let fix = Fix::patch(
                 "open it on every node's address",
@@ -44,35 +50,19 @@ impl<'a> Walk<'a> {
                 )
                 .into());
         };
-        if service.kind == ServiceKind::LoadBalancer && service.balancer.is_empty() {
-            let class = service.balancer_class.as_ref().map_or("no load-balancer controller".into(), |it| {
-                format!("no controller of the class {it}")
-            });
-            let pending =
-                format!("the balancer address of Service {name} is pending: {class} has given it one");
-            if self.cluster.source == podwire_model::facts::Source::Manifests {
-                self.steps.push(Step::unchecked(
-                    Layer::Service,
-                    "manifests show no balancer address, so the NodePort is followed",
-                ));
-            } else {
-                let mut fix = self.question.redial(&address.to_string(), port.protocol, node_port);
-                fix.summary = format!("install a load-balancer controller, or {}", fix.summary);
-                return Err(self.service_fault(service, pending, fix).into());
-            }
-        }
         self.port = Some((port.protocol, node_port));
         self.translate(service, address)
     }
 
     /// Where a balancer may send an outside client. Of the nodes that it may pick, one with the longer way,
-    /// because a pod's own node passes its ingress policy unasked.
-    fn entry_node(&self, service: &Service) -> Option<Name> {
+    /// because a pod's own node passes its ingress policy unasked. An empty `among` restricts nothing.
+    fn entry_node(&self, service: &Service, among: &[Name]) -> Option<Name> {
         let endpoints = self.cluster.slices_of(&service.name).flat_map(|slice| &slice.endpoints);
         let hosts: BTreeSet<_> = endpoints.filter(|it| it.ready).filter_map(|it| it.node.as_ref()).collect();
         let local = service.external_policy == TrafficPolicy::Local;
         let nodes = self.cluster.nodes.iter().filter(|node| !node.addresses.is_empty());
         nodes
+            .filter(|node| among.is_empty() || among.contains(&node.name))
             .min_by_key(|node| (!node.ready, hosts.contains(&node.name) != local))
             .map(|node| node.name.clone())
     }
@@ -98,8 +88,13 @@ impl<'a> Walk<'a> {
         let holder = node_at(self.cluster, address).map(|node| node.name.clone());
         let is_node_port = holder.is_some()
             && service.ports.iter().any(|it| it.node_port.map(|port| (it.protocol, port)) == self.port);
-        let node =
-            holder.or(self.source.node.clone()).or_else(|| self.entry_node(service)).unwrap_or_default();
+        let node = match holder.or(self.source.node.clone()) {
+            Some(node) => node,
+            None => {
+                let announcers = self.announcers(service, address)?;
+                self.entry_node(service, &announcers).unwrap_or_default()
+            }
+        };
         let compiled = self.inquiry.compiled_for(&node);
         let tables = compiled.tables();
         if tables.network.dns_addresses.contains(&address)
@@ -158,16 +153,10 @@ impl<'a> Walk<'a> {
         let keeps_source =
             outside.is_some() || at_home && self.source.own_pod().is_some() && !frontend.masquerade_pods;
         let action = outside.unwrap_or(&frontend.action).clone();
-        let door = Door {
-            service,
-            index,
-            key,
-            address,
-            node,
-            action,
-            outside: outside.is_some(),
-            masquerades: !keeps_source,
-        };
+        let (masquerades, what) = (!keeps_source, format!("Service {name}"));
+        self.turn = Some(Turn { node: node.clone(), address, masquerades, what });
+        let door =
+            Door { service, index, key, address, node, action, outside: outside.is_some(), masquerades };
         let at = match frontend.kind {
             FrontendKind::NodePort => format!("NodePort {port}/{protocol} on {}", door.node),
             FrontendKind::ClusterIp | FrontendKind::Dns => format!("port {port}/{protocol}"),

@@ -60,6 +60,11 @@ impl<'a> Walk<'a> {
     fn at_address(&mut self, address: IpAddr) -> Result<Path<'a>, Stop> {
         if address.is_loopback() {
             self.choose_port("localhost", [])?;
+            let on_node =
+                self.source.node.clone().filter(|_| self.source.own_pod().is_none() && address.is_ipv4());
+            if let Some(backend) = on_node.map_or(Ok(None), |node| self.host_port(&node, address))? {
+                return Ok((None, vec![backend]));
+            }
             return Ok((
                 None,
                 vec![Backend {
@@ -117,10 +122,12 @@ impl<'a> Walk<'a> {
         if let Some(service) = owner.or(sharing.first().copied().filter(|_| node.is_none())) {
             return self.through(service, address);
         }
+        if let Some(backend) = node.map_or(Ok(None), |node| self.host_port(&node.name, address))? {
+            return Ok((None, vec![backend]));
+        }
         let known =
             |kind| self.cluster.gap(kind, "").is_none() && !tables.network.dns_addresses.contains(&address);
-        let in_pod_range =
-            self.cluster.nodes.iter().find(|node| node.pod_ranges.iter().any(|it| it.contains(&address)));
+        let in_pod_range = self.cluster.pod_range_of(address).map(|(_, node)| node);
         let by_name = || Fix::words("dial a Service's name, which outlasts its pods and their addresses");
         let step = match (node, in_pod_range, self.port) {
             (Some(node), _, Some((protocol, port))) if NODE_PORTS.contains(&port) && known(Kind::Service) => {
@@ -158,10 +165,7 @@ impl<'a> Walk<'a> {
 
     /// Absent if a program on the node has that port.
     fn no_node_port(&self, node: &Name, family: Family, protocol: Protocol, port: u16) -> Option<Step> {
-        let listeners = self.listeners_in(node, podwire_model::probe::Place::Node);
-        if listeners
-            .is_ok_and(|all| all.iter().any(|it| it.protocol == protocol && it.address.port() == port))
-        {
+        if self.listens(node, protocol, port) {
             return None;
         }
         let ports = self

@@ -3,14 +3,16 @@
 use std::net::IpAddr;
 
 use podwire_model::flow::Sighting;
-use podwire_model::host::{TUNNEL_DEVICE, TUNNEL_PORT};
+use podwire_model::host::{TUNNEL_PORT, is_tunnel};
 use podwire_model::probe::{Dropper, Response, Sight, Station};
+use podwire_model::settings::Routing;
 use podwire_model::{Name, Protocol};
 
 use super::probe::{Traced, is_udp};
 use super::report::port_words;
 use super::{Layer, Leg, Status, Step, Walk};
 use crate::Fix;
+use crate::balancer::{Trouble, sessions};
 
 pub(super) struct Trails<'t> {
     /// On the node that the probe starts from.
@@ -70,7 +72,7 @@ impl Walk<'_> {
                 return Traced { arrived: false, fault: self.untraced(leg).map(|step| step.because(left)) };
             }
             Station::Left(device) => {
-                let tunnelled = last.wrapped || device == TUNNEL_DEVICE;
+                let tunnelled = last.wrapped || is_tunnel(device);
                 let how = if tunnelled { "entering the tunnel".into() } else { format!("leaving by {device}") };
                 let next = if last.reply { entry } else { there };
                 self.lost_between(leg, node, next, tunnelled, trails).because(seen(&how))
@@ -159,7 +161,12 @@ impl Walk<'_> {
         let address = |node| self.underlay_address(node).map_or(node.to_string(), |it| it.to_string());
         let (here, there) = (address(from), address(to));
         let unready = self.cluster.node(to).filter(|node| !node.ready).map(|_| format!("{to} is not Ready"));
+        let by_bgp = self.status_of(to).ok().filter(|status| status.routing == Routing::Bgp);
         let (cause, fix) = match (trails.far, trails.underlay) {
+            (_, Some(false)) if by_bgp.is_some() => (
+                format!("{from} cannot reach {to} at all: {there} answers no ping either"),
+                format!("bring {to} back, or open the network between the two"),
+            ),
             (_, Some(false)) => (
                 format!("{from} cannot reach {to} at all: {there} answers no ping either"),
                 format!("bring {to} back, or open the network between the two for UDP port {TUNNEL_PORT}"),
@@ -177,6 +184,22 @@ impl Walk<'_> {
                     "allow UDP port {TUNNEL_PORT} both ways between {here} and {there}, in the security group or firewall between them"
                 ),
             ),
+            _ if let Some(status) = by_bgp.filter(|_| leg.backend.own_pod().is_some()) => {
+                let cause = format!("the network does not route the addresses of {to}'s pods to it");
+                let down = status.bgp.iter().find_map(|session| sessions::down(to, session));
+                let advice = match down {
+                    Some(Trouble { cause: down, evidence, fix, .. }) => {
+                        return Step::broken(Layer::Route, format_args!("{cause}: {down}"), fix)
+                            .because(evidence);
+                    }
+                    None if status.bgp.is_empty() => format!("add a BGPPeer that selects {to}"),
+                    None => {
+                        "have the routers accept and install the nodes' routes, and check no source addresses"
+                            .into()
+                    }
+                };
+                (cause, advice)
+            }
             _ if leg.backend.own_pod().is_some() => {
                 let cause =
                     format!("the network between {from} and {to} drops packets that have pods' addresses");
@@ -230,9 +253,8 @@ impl Walk<'_> {
         sight: &Sight,
         Dropper { family, table, chain, .. }: &Dropper,
     ) -> Fix {
-        let ranges = || self.cluster.nodes.iter().flat_map(|node| &node.pod_ranges);
         let range = |address: IpAddr| {
-            ranges().find(|range| range.contains(&address)).map_or(address.to_string(), ToString::to_string)
+            self.cluster.pod_range_of(address).map_or(address.to_string(), |(range, _)| range.to_string())
         };
         let hidden = leg.entry.as_ref().filter(|&entry| entry != node && leg.backend.own_pod().is_none());
         let client = hidden.and_then(|entry| {

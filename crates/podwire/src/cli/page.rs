@@ -73,6 +73,13 @@ impl Page {
         self.rows(&rows);
     }
 
+    /// For a feature that may not be in use.
+    pub fn table_if_any(&mut self, headings: &[&str], rows: Vec<Vec<Text>>) {
+        if !rows.is_empty() {
+            self.table(headings, rows);
+        }
+    }
+
     /// A row's last cell may be as long as it likes; it widens no column.
     pub fn rows(&mut self, rows: &[Vec<Text>]) {
         let mut widths = vec![0; rows.iter().map(Vec::len).max().unwrap_or(0)];

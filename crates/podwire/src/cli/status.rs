@@ -1,10 +1,14 @@
 //! `podwire status`: a line for each node, then all that is wrong.
 
+mod announcements;
+mod capabilities;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use podwire_model::control::Request;
+use podwire_model::host::Attachment;
 use podwire_model::report::{PolicyStatus, Status};
 use podwire_model::settings::Routing;
 use podwire_model::{Name, Problem};
@@ -30,10 +34,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let ok = nodes.iter().all(|node| faults(node).is_empty()) && problems(&nodes).is_empty();
         match args.output {
             Format::Json => page::print(&page::json(&Document::new(ok, "status", &nodes))?)?,
-            Format::Table => page::print(render(Page::for_stdout(), &nodes, &agents.place).text())?,
+            Format::Table => {
+                let pods = capabilities::ask(&agents, &nodes).await;
+                page::print(render(Page::for_stdout(), &nodes, &pods, &agents.place).text())?;
+            }
         }
         Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     })
+}
+
+/// Of the nodes that answered.
+fn statuses(nodes: &[Node]) -> impl Iterator<Item = (&Name, &Status)> {
+    nodes.iter().filter_map(|node| Some((&node.node, &**node.outcome.as_ref().ok()?)))
 }
 
 fn faults(node: &Node) -> Vec<String> {
@@ -53,15 +65,16 @@ fn faults(node: &Node) -> Vec<String> {
     } else if faults.is_empty() && !status.ready {
         faults.push("not ready for pods yet; if that lasts, read the agent's log".into());
     }
+    faults.extend(announcements::faults(status));
     faults
 }
 
 /// Most are seen by every node.
 fn problems(nodes: &[Node]) -> BTreeSet<&Problem> {
-    nodes.iter().filter_map(|node| node.outcome.as_ref().ok()).flat_map(|status| &status.problems).collect()
+    statuses(nodes).flat_map(|(_, status)| &status.problems).collect()
 }
 
-fn render(mut page: Page, nodes: &[Node], place: &str) -> Page {
+fn render(mut page: Page, nodes: &[Node], pods: &[(Name, Attachment)], place: &str) -> Page {
     let headings = [
         "NODE",
         "STATE",
@@ -79,8 +92,11 @@ fn render(mut page: Page, nodes: &[Node], place: &str) -> Page {
     if let [Answer { outcome: Ok(status), .. }] = nodes {
         page.rows(&details(status));
     }
+    capabilities::table(&mut page, pods);
+    announcements::layer2(&mut page, nodes);
+    announcements::sessions(&mut page, nodes);
     page.rows(&remarks(nodes, faults, |names| Text::new(BAD, names)));
-    page.rows(&remarks(nodes, slow_path, |names| Text::new(DOUBTFUL, names)));
+    page.rows(&remarks(nodes, doubts, |names| Text::new(DOUBTFUL, names)));
     let problems = problems(nodes);
     page.rows(&problems.iter().map(|problem| super::show::problem_row(problem)).collect::<Vec<_>>());
 
@@ -109,14 +125,14 @@ fn row(node: &Node) -> Vec<Text> {
     let state = match status {
         _ if !status.ready || !status.source.synced => Text::new(BAD, "not ready"),
         _ if status.source.error.is_some() => Text::new(DOUBTFUL, "stale"),
-        _ if !status.faults.is_empty() => Text::new(BAD, "faulty"),
+        _ if !faults(node).is_empty() => Text::new(BAD, "faulty"),
         _ => Text::new(GOOD, "ok"),
     };
     vec![
         name,
         state,
         Text::list(status.uplink.as_ref().map(|uplink| uplink.address)),
-        Text::list(&status.pod_ranges),
+        ranges(status),
         Text::plain(match status.routing {
             Routing::Vxlan => "vxlan",
             Routing::Direct => "direct",
@@ -129,6 +145,16 @@ fn row(node: &Node) -> Vec<Text> {
         Text::plain(&status.version),
         Text::plain(age(status.uptime_seconds)),
     ]
+}
+
+/// A node may have dozens of blocks.
+fn ranges(status: &Status) -> Text {
+    match status.pod_ranges.split_at_checked(2) {
+        Some((first, more @ [_, _, ..])) => {
+            Text::plain(format_args!("{},{},+{}", first[0], first[1], more.len()))
+        }
+        _ => Text::list(&status.pod_ranges),
+    }
 }
 
 fn details(status: &Status) -> Vec<Vec<Text>> {
@@ -153,13 +179,22 @@ fn details(status: &Status) -> Vec<Vec<Text>> {
         ("Fast packets", if status.fast_path.active { Text::plain(packets) } else { Text::new(FAINT, "-") }),
         ("Repairs", Text::plain(status.repairs)),
     ];
-    details.into_iter().map(|(label, value)| vec![Text::new(STRONG, label), value]).collect()
+    let all_ranges = (status.pod_ranges.len() > 3).then(|| ("Pod ranges", Text::list(&status.pod_ranges)));
+    details
+        .into_iter()
+        .chain(all_ranges)
+        .map(|(label, value)| vec![Text::new(STRONG, label), value])
+        .collect()
 }
 
-/// Slower, but no fault.
-fn slow_path(node: &Node) -> Vec<String> {
-    let fast_path = node.outcome.iter().map(|status| &status.fast_path).filter(|fast_path| !fast_path.active);
-    fast_path.filter_map(|off| Some(format!("the fast path is off: {}", off.reason.as_ref()?))).collect()
+/// Worth knowing, but no fault.
+fn doubts(node: &Node) -> Vec<String> {
+    let Ok(status) = &node.outcome else { return Vec::new() };
+    let slow = status.fast_path.reason.iter().filter(|_| !status.fast_path.active);
+    let slow = slow.map(|reason| format!("the fast path is off: {reason}"));
+    let moving = (status.takeover.iter())
+        .map(|_| "the earlier network is still here; `podwire doctor` names the next step".into());
+    slow.chain(moving).chain(announcements::unsent(status)).collect()
 }
 
 /// Each remark once, after the nodes that make it.
@@ -209,7 +244,7 @@ mod tests {
 
     #[test]
     fn one_node_is_shown_in_detail() {
-        insta::assert_snapshot!(render(Page::default(), &[node(0, |_| {})], "in the lab").text());
+        insta::assert_snapshot!(render(Page::default(), &[node(0, |_| {})], &[], "in the lab").text());
     }
 
     #[test]
@@ -238,7 +273,46 @@ mod tests {
                 outcome: Err(Failure::Unreachable("no answer within 15s".into())),
             },
         ];
-        insta::assert_snapshot!(render(Page::default(), &nodes, "in the lab").text());
+        insta::assert_snapshot!(render(Page::default(), &nodes, &[], "in the lab").text());
+    }
+
+    #[test]
+    fn sessions_addresses_host_ports_and_limits_have_a_table_each() {
+        let announcing = |number: u8, state: &str, error: Option<&str>| {
+            let is_up = state == "Established";
+            let bgp = json!([{
+                "peer": {"namespace": "", "name": "tor"}, "address": "192.0.2.1:179", "state": state,
+                "uptimeSeconds": is_up.then_some(4000), "prefixes": if is_up { json!(["203.0.113.1/32"]) } else { json!([]) },
+                "unsent": [], "gracefulRestart": true, "lastError": error,
+            }]);
+            let layer2 = json!([{
+                "address": "192.0.2.200", "link": "eth0", "mac": format!("02:00:00:00:00:0{number}"),
+                "answering": is_up, "other": (!is_up).then_some("02:00:00:00:00:00"),
+            }]);
+            node(number, |status| {
+                status.bgp = serde_json::from_value(bgp).unwrap();
+                status.layer2 = serde_json::from_value(layer2).unwrap();
+                status.pod_ranges.extend(
+                    (1..5).map(|it| format!("10.9.{number}{it}.0/28").parse::<ipnet::IpNet>().unwrap()),
+                );
+            })
+        };
+        let nodes = [announcing(0, "Established", None), announcing(1, "Idle", Some("it says \u{1b}[2J"))];
+        let pod = Attachment {
+            pod: Some(podwire_model::ObjectName::new("shop", "web")),
+            host_ports: serde_json::from_value(
+                json!([{"protocol": "TCP", "hostPort": 80, "containerPort": 8080}]),
+            )
+            .unwrap(),
+            bandwidth: serde_json::from_value(
+                json!({"egress": {"bitsPerSecond": 10_000_000, "burstBits": 0}}),
+            )
+            .unwrap(),
+            ..Attachment::default()
+        };
+        insta::assert_snapshot!(
+            render(Page::default(), &nodes, &[("node-1".into(), pod)], "in the lab").text()
+        );
     }
 
     #[test]

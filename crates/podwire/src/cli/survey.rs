@@ -6,7 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use podwire_lab::supervisor::Supervised;
+use podwire_model::control::{Reply, Request};
 use podwire_model::facts::{Facts, Source};
+use podwire_model::host::Attachment;
+use podwire_model::inspection::Seen;
+use podwire_model::report::Status;
 use podwire_model::{Name, Printable};
 use podwire_source::api::{Api, Options};
 use podwire_source::manifests::{self, Input};
@@ -111,6 +115,21 @@ impl Args {
             .with_context(|| format!("cannot read the cluster at {}", Printable(&api.location())))?;
         Ok(Survey { agents: Agents::of_cluster(api, &facts, self.timeout()), facts, namespace })
     }
+}
+
+/// A node's pods that have a host port or a bandwidth limit. Its status says whether there are any.
+pub async fn capable_pods(agents: &Agents, node: &Name, status: &Status) -> Seen<Vec<Attachment>> {
+    if status.host_ports + status.limited_pods == 0 {
+        return Ok(Vec::new());
+    }
+    let answer = agents.ask_one(node, &Request::Pods, pick_capable).await;
+    answer.outcome.map_err(|failure| failure.message().into())
+}
+
+pub fn pick_capable(reply: Reply) -> Option<Vec<Attachment>> {
+    let Reply::Pods(pods) = reply else { return None };
+    let has_any = |pod: &Attachment| !pod.host_ports.is_empty() || !pod.bandwidth.is_unlimited();
+    Some(pods.into_iter().map(|pod| pod.attachment).filter(has_any).collect())
 }
 
 /// What the input allows and probably does not mean.

@@ -9,7 +9,7 @@ use podwire_model::{Kind, Name};
 use super::Api;
 use super::error::{Error, Result, Rule};
 use super::list::{Freshness, List};
-use super::request::rule;
+use super::rule::{metallb_rule, rule};
 use crate::survey::{AGENT_CONFIG_MAP, COREDNS_CONFIG_MAP, Collector, SANDBOX_REASONS};
 use crate::wire::Encoded;
 
@@ -69,6 +69,7 @@ impl Api {
             Query::new("DaemonSet", DAEMON_SETS, |all, object| all.add_workload("DaemonSet", object));
         try_join_all(compiled.into_iter().chain([daemons]).map(|query| survey.everywhere(query))).await?;
         tokio::try_join!(survey.sandbox_events(), survey.config_maps())?;
+        survey.own_resources().await?;
         let mut facts = survey.collector.into_inner().finish();
         facts.gaps.sort_by(|a, b| a.kind.cmp(&b.kind));
         facts.gaps.dedup_by(|a, b| a.kind == b.kind);
@@ -101,11 +102,40 @@ impl Survey<'_> {
         let read = async |(namespace, name): (&str, &str)| {
             let fields = format!("metadata.name={name}");
             let query = Query { fields, ..Query::new("ConfigMap", CONFIG_MAPS, Collector::add_config_map) };
-            let refusal = self.list(&query, namespace).await?;
-            refusal.into_iter().for_each(|refusal| self.note_gap(&query, Vec::new(), refusal));
-            Ok(())
+            self.within(query, namespace).await
         };
         try_join_all(wanted.chain([COREDNS_CONFIG_MAP]).map(read)).await.map(drop)
+    }
+
+    /// Those that the agents follow under their settings, but never a Secret.
+    async fn own_resources(&self) -> Result<()> {
+        let Some(settings) = self.collector.borrow().facts.settings.clone() else { return Ok(()) };
+        let (balances, has_pools) = (settings.load_balancer.active(), settings.pod_pools.active());
+        let kinds = [
+            (Kind::IPAddressPool, balances),
+            (Kind::L2Advertisement, balances),
+            (Kind::BGPAdvertisement, balances),
+            (Kind::Community, balances),
+            (Kind::BGPPeer, settings.speaks_bgp()),
+            (Kind::PodPool, has_pools),
+            (Kind::PodBlock, has_pools),
+        ];
+        let metallb = settings.load_balancer.metallb_namespace.as_str();
+        let places = kinds.into_iter().filter(|&(_, wanted)| wanted).flat_map(|(kind, _)| {
+            let ours = (kind != Kind::Community).then(|| (kind, rule("list", kind), ""));
+            let is_shared = !metallb.is_empty() && !matches!(kind, Kind::PodPool | Kind::PodBlock);
+            ours.into_iter().chain(is_shared.then(|| (kind, metallb_rule("list", kind), metallb)))
+        });
+        let read = |(kind, rule, namespace): (Kind, _, _)| {
+            self.within(Query::new(&kind.to_string(), rule, move |all, it| all.add(kind, it)), namespace)
+        };
+        try_join_all(places.map(read)).await.map(drop)
+    }
+
+    async fn within(&self, query: Query<'_>, namespace: &str) -> Result<()> {
+        let refusal = self.list(&query, namespace).await?;
+        refusal.into_iter().for_each(|refusal| self.note_gap(&query, Vec::new(), refusal));
+        Ok(())
     }
 
     async fn everywhere(&self, query: Query<'_>) -> Result<()> {
@@ -134,7 +164,7 @@ impl Survey<'_> {
         let mut list = match List::within(self.api, query.rule, namespace, selector, &freshness).await {
             Ok(list) => list,
             Err(refusal @ Error::Forbidden(_)) => return Ok(Some(refusal)),
-            // An older server has no ServiceCIDRs, and ClusterNetworkPolicy needs its CRD.
+            // An older server has no ServiceCIDRs, and a custom resource needs its definition.
             Err(error) if error.code() == Some(404) && !query.rule.group.is_empty() => return Ok(None),
             Err(error) => return Err(error),
         };

@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::IpAddr;
 
 use podwire_model::addr::offset;
+use podwire_model::blocks::CLAIM_ANNOTATION;
 use podwire_model::cluster::{Endpoint, EndpointPort, EndpointSlice};
-use podwire_model::facts::{Facts, Gap, Pod, Service, Slice, Source};
+use podwire_model::facts::{BALANCING_KINDS, Facts, Gap, Node, Pod, Service, Slice, Source};
+use podwire_model::settings::Settings;
 use podwire_model::{Family, Kind, Name, ObjectName};
 
 use super::{Collector, files};
 use crate::manifests::{Errors, Manifest};
-use crate::wire::Encoded;
+use crate::wire::{Encoded, GROUP, METALLB_GROUP};
 
 const WORKLOADS: [&str; 7] =
     ["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController", "Job", "CronJob"];
@@ -46,6 +48,10 @@ fn complete(manifest: &Manifest) -> Option<Kind> {
         ("Service", "") if root.has("spec.clusterIP") || root.has("spec.clusterIPs") => Some(Kind::Service),
         ("EndpointSlice", _) => Some(Kind::EndpointSlice),
         ("ServiceCIDR", _) => Some(Kind::ServiceCIDR),
+        (name, GROUP | METALLB_GROUP) => {
+            let mut kinds = BALANCING_KINDS.into_iter().chain([Kind::PodPool, Kind::PodBlock]);
+            kinds.find(|kind| kind.to_string() == name)
+        }
         _ => None,
     }
 }
@@ -71,6 +77,7 @@ impl Dump {
         let text = |path| root.text(path).ok().flatten();
         let namespace = match kind {
             Some(Kind::Node | Kind::ServiceCIDR) => String::new(),
+            _ if manifest.group.as_deref() == Some(GROUP) => String::new(),
             _ => text("metadata.namespace").unwrap_or("default".into()),
         };
         let name = ObjectName::new(namespace, text("metadata.name").unwrap_or_default());
@@ -87,11 +94,11 @@ impl Dump {
         add_applied(&mut collector.facts, applied);
         let mut facts = collector.finish();
         add_missing_slices(&mut facts);
-        Ok(Facts { source: Source::Dump, gaps: self.gaps(), ..facts })
+        Ok(Facts { source: Source::Dump, gaps: self.gaps(&facts), ..facts })
     }
 
-    /// Every cluster has some of each of these.
-    fn gaps(&self) -> Vec<Gap> {
+    /// The kinds of which this cluster must have some.
+    fn gaps(&self, facts: &Facts) -> Vec<Gap> {
         let gap = |kind: &str| Gap {
             kind: kind.into(),
             known_in: Vec::new(),
@@ -100,7 +107,11 @@ impl Dump {
                 kind.to_ascii_lowercase()
             ),
         };
-        let kinds = ["Node", "Namespace", "Pod", "Service", "EndpointSlice"].into_iter();
+        let Settings { load_balancer, pod_pools, .. } = facts.settings.clone().unwrap_or_default();
+        let claims = |node: &Node| node.annotations.get(CLAIM_ANNOTATION).is_some();
+        let kinds = (["Node", "Namespace", "Pod", "Service", "EndpointSlice"].into_iter())
+            .chain((load_balancer.enabled && load_balancer.addresses.is_empty()).then_some("IPAddressPool"))
+            .chain((pod_pools.active() || facts.nodes.iter().any(claims)).then_some("PodBlock"));
         kinds.filter(|&kind| !self.kinds.contains(kind)).map(gap).collect()
     }
 }

@@ -14,9 +14,9 @@ use std::fmt::Display;
 
 use podwire_model::balancer::Resource;
 use podwire_model::cluster::{Namespace, Object};
-use podwire_model::facts::{Facts, Owner, Phase, Remark};
+use podwire_model::facts::{BALANCING_KINDS, Facts, Owner, Phase, Remark};
 use podwire_model::labels::NAMESPACE_NAME;
-use podwire_model::{Kind, Name, ObjectName, Printable};
+use podwire_model::{Kind, Name, ObjectName, ObjectRef, Printable};
 use prost::Message;
 use serde::de::DeserializeOwned;
 
@@ -117,7 +117,13 @@ impl Collector {
         settle(&mut facts.balancing, Resource::reference);
         settle(&mut facts.pod_pools, |pool| pool.name.clone());
         settle(&mut facts.pod_blocks, |block| block.name.clone());
-        facts.problems.retain(|problem| problem.object.kind != Kind::Secret);
+        let metallb = facts.settings.clone().unwrap_or_default().load_balancer.metallb_namespace;
+        let is_read = |ObjectRef { kind, name }: &ObjectRef| match kind {
+            Kind::Secret => false,
+            _ => !BALANCING_KINDS.contains(kind) || name.namespace.is_empty() || name.namespace == metallb,
+        };
+        facts.balancing.retain(|resource| is_read(&resource.reference()));
+        facts.problems.retain(|problem| is_read(&problem.object));
         facts.problems.sort();
         facts.problems.dedup();
         facts

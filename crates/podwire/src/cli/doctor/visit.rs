@@ -12,10 +12,10 @@ use podwire_model::control::{Reply, Request};
 use podwire_model::facts::Facts;
 use podwire_model::inspection::{Inspection, Seen};
 use podwire_model::probe::{Check, Finding, Place};
-use podwire_model::report::Status;
 
 use super::progress::Progress;
-use crate::cli::agents::{AT_ONCE, Agents, Answer, pick_status, socket};
+use crate::cli::agents::{AT_ONCE, Agents, Answer, Pick, pick_status, socket};
+use crate::cli::survey::{capable_pods, pick_capable};
 
 /// For an echo from another node.
 const WAIT: Duration = Duration::from_secs(1);
@@ -56,7 +56,11 @@ async fn inspect(agents: &Agents, node: &Name) -> NodeView {
     let status = seen(status).map(|status| *status);
     // An agent's silence is told once.
     let inspection = Some(seen(inspection)).filter(|inspection| inspection.is_ok() || status.is_ok());
-    NodeView { status: Some(status), inspection, ..NodeView::default() }
+    let capable = match &status {
+        Ok(status) => Some(capable_pods(agents, node, status).await),
+        Err(_) => None,
+    };
+    NodeView { status: Some(status), inspection, capable, ..NodeView::default() }
 }
 
 async fn probe(agents: &Agents, node: &Name, peers: &[(Name, IpAddr, IpAddr)]) -> NodeView {
@@ -105,7 +109,7 @@ pub async fn this_node(root: &Path, facts: Option<&Facts>, observed: &mut Observ
     let socket = root.join(socket::local().strip_prefix("/")?);
     // Only root may ask, and to anyone else a silent agent would look like a dead one.
     let status = match socket.exists() && inspection.firewall.is_ok() {
-        true => Some(local_status(&socket).await),
+        true => Some(ask_here(&socket, &Request::Status, pick_status).await.map(|status| *status)),
         false => None,
     };
     // An agent that was uninstalled leaves its socket behind.
@@ -121,18 +125,20 @@ pub async fn this_node(root: &Path, facts: Option<&Facts>, observed: &mut Observ
     };
     let view = observed.nodes.entry(name).or_default();
     view.inspection = Some(Ok(inspection));
+    if view.capable.is_none() && matches!(status, Some(Ok(_))) {
+        view.capable = Some(ask_here(&socket, &Request::Pods, pick_capable).await);
+    }
     view.status = view.status.take().or(status);
     observed.at = observed.at.or_else(now);
     Ok(())
 }
 
-async fn local_status(socket: &Path) -> Seen<Status> {
-    let reply = tokio::time::timeout(LOCAL_PATIENCE, socket::ask(socket, &Request::Status)).await;
+async fn ask_here<T>(socket: &Path, request: &Request, pick: Pick<T>) -> Seen<T> {
+    let reply = tokio::time::timeout(LOCAL_PATIENCE, socket::ask(socket, request)).await;
     let line = reply
         .map_err(|_| format!("no answer within {LOCAL_PATIENCE:?}"))?
         .map_err(|error| format!("{error:#}"))?;
-    let status = serde_json::from_slice(&line).ok().and_then(pick_status);
-    status.map(|status| *status).ok_or("the agent's reply is not understood".into())
+    serde_json::from_slice(&line).ok().and_then(pick).ok_or("the agent's reply is not understood".into())
 }
 
 fn own_node(facts: &Facts, inspection: &Inspection) -> Option<Name> {

@@ -1,6 +1,7 @@
 //! The tables of routes, pods, Services and names.
 
 use podwire_model::Family;
+use podwire_model::host::Attachment;
 use podwire_model::report::{FrontendReport, NameRecord, PodReport, RouteReport, ServiceReport};
 use podwire_model::tables::{Action, FrontendKey, FrontendKind};
 
@@ -28,9 +29,12 @@ pub fn pods(page: &mut Page, lists: &Lists<'_, PodReport>) {
     let mut pods: Vec<_> =
         lists.iter().flat_map(|&(node, pods)| pods.iter().map(move |pod| (node, pod))).collect();
     pods.sort_by_key(|(_, pod)| &pod.attachment.pod);
+    let any_capable = pods
+        .iter()
+        .any(|(_, it)| !it.attachment.host_ports.is_empty() || !it.attachment.bandwidth.is_unlimited());
     let rows = pods.into_iter().map(|(node, PodReport { attachment, fast_path })| {
         let container: String = attachment.container_id.chars().take(12).collect();
-        vec![
+        let mut row = vec![
             Text::list(attachment.pod.as_ref().map(|pod| &pod.namespace)),
             attachment.pod.as_ref().map_or(Text::new(FAINT, container), |pod| Text::plain(&pod.name)),
             Text::plain(node),
@@ -38,9 +42,19 @@ pub fn pods(page: &mut Page, lists: &Lists<'_, PodReport>) {
             Text::plain(&attachment.link),
             Text::plain(attachment.mtu),
             Text::plain(if *fast_path { "on" } else { "off" }),
-        ]
+        ];
+        row.extend(capability_cells(attachment).into_iter().filter(|_| any_capable));
+        row
     });
-    page.table(&["NAMESPACE", "POD", "NODE", "ADDRESSES", "HOST LINK", "MTU", "FAST PATH"], rows.collect());
+    let mut headings = vec!["NAMESPACE", "POD", "NODE", "ADDRESSES", "HOST LINK", "MTU", "FAST PATH"];
+    headings.extend(["HOST PORTS", "BANDWIDTH"].into_iter().filter(|_| any_capable));
+    page.table(&headings, rows.collect());
+}
+
+/// Its host ports, and its limits.
+pub fn capability_cells(pod: &Attachment) -> [Text; 2] {
+    let ports = pod.host_ports.iter().map(ToString::to_string).reduce(|all, port| format!("{all}, {port}"));
+    [Text::list(ports), Text::list(Some(pod.bandwidth).filter(|limits| !limits.is_unlimited()))]
 }
 
 pub fn names(page: &mut Page, lists: &Lists<'_, NameRecord>) {

@@ -13,6 +13,7 @@ use podwire_model::control::{Reply, Request};
 use podwire_model::{Name, ObjectName, Printable, Problem};
 use serde::Serialize;
 
+pub use self::lists::capability_cells;
 use super::agents::{Agents, Answer, Document, Whereabouts, block_on};
 use super::page::{self, DOUBTFUL, Format, Page, Text};
 
