@@ -1,6 +1,6 @@
 //! How each peer is reached from this node's uplink, and with what MTU.
 
-use podwire_model::host::{Fabric, PeerRoute, Uplink, tunnel_overhead};
+use podwire_model::host::{Adopted, Fabric, PeerRoute, Uplink, tunnel_overhead};
 use podwire_model::settings::{Routing, Settings};
 use podwire_model::tables::Network;
 use podwire_model::{Family, Printable};
@@ -9,6 +9,9 @@ use podwire_model::{Family, Printable};
 const LEAST_PEER_MTU: u32 = 1280 + 70;
 
 /// The wanted links and routes, and a sentence for each peer that cannot be reached.
+///
+/// With `routing=bgp` a route may be via an address that is not on the link, or via none. Which router
+/// leads there is for the kernel to say.
 pub fn fabric(network: &Network, uplink: Uplink, settings: &Settings) -> (Fabric, Vec<String>) {
     let underlay = Family::of(uplink.address);
     let overhead = tunnel_overhead(underlay);
@@ -25,11 +28,13 @@ pub fn fabric(network: &Network, uplink: Uplink, settings: &Settings) -> (Fabric
             if !pod_ranges.iter().any(|&own| Family::of_range(own) == family) {
                 continue;
             }
-            let neighbour = family.first(&peer.addresses).filter(|address| {
-                settings.routing == Routing::Direct
-                    && uplink.on_link.iter().any(|link| link.contains(address))
-            });
-            let (via, tunnel, mtu) = match (neighbour, underlay.first(&peer.addresses)) {
+            let address = family.first(&peer.addresses);
+            let plainly = match settings.routing {
+                Routing::Vxlan => None,
+                Routing::Direct => address.filter(|&address| uplink.reaches(address)),
+                Routing::Bgp => address.or(Some(family.unspecified())),
+            };
+            let (via, tunnel, mtu) = match (plainly, underlay.first(&peer.addresses)) {
                 (Some(via), _) => (via, false, path_mtu),
                 (None, Some(via)) => (via, true, path_mtu.saturating_sub(overhead)),
                 (None, None) => {
@@ -40,14 +45,17 @@ pub fn fabric(network: &Network, uplink: Uplink, settings: &Settings) -> (Fabric
                     continue;
                 }
             };
-            routes.push(PeerRoute { node: peer.name.clone(), range, via, tunnel, mtu });
+            let (node, mac) = (peer.name.clone(), peer.tunnel_mac);
+            routes.push(PeerRoute { node, range, via, tunnel, mtu, mac, link: None });
         }
     }
 
     let tunnel_mtu = link_mtu.saturating_sub(overhead);
-    let pod_mtu = if settings.routing == Routing::Direct { link_mtu } else { tunnel_mtu };
+    let pod_mtu = if settings.routing == Routing::Vxlan { tunnel_mtu } else { link_mtu };
     let dns_addresses = network.dns_addresses.clone();
-    (Fabric { uplink, tunnel_mtu, pod_mtu, pod_ranges, routes, dns_addresses }, faults)
+    let tunnel_mac = network.local.as_ref().and_then(|local| local.tunnel_mac);
+    let adopted = Adopted { tunnel_mac, ..Adopted::default() };
+    (Fabric { uplink, tunnel_mtu, pod_mtu, pod_ranges, routes, dns_addresses, adopted }, faults)
 }
 
 /// The largest packet that this node sends to, and takes from, other nodes.

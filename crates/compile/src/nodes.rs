@@ -7,6 +7,7 @@ use ipnet::IpNet;
 use podwire_model::addr::{gateway, overlap};
 use podwire_model::cluster::Node;
 use podwire_model::tables::{ClusterIpOwner, LocalNode, Peer};
+use podwire_model::takeover::{Lease, TAKEOVER_ANNOTATION, TUNNEL_MAC_ANNOTATION};
 use podwire_model::{Family, Kind, Name, ObjectName, ObjectRef, Problem};
 
 const REJOIN: &str =
@@ -64,10 +65,15 @@ pub(crate) fn route(
             }
         }
         let (name, addresses) = (node.name.clone(), primary_addresses(node));
+        let tunnel_mac = node.annotations.get(TUNNEL_MAC_ANNOTATION).and_then(|text| text.parse().ok());
         if is_local {
-            routed.local = Some(LocalNode { name, addresses, pod_ranges, contested, leaving: node.leaving });
+            let leaving = node.leaving;
+            routed.local = Some(LocalNode { name, addresses, pod_ranges, contested, leaving, tunnel_mac });
         } else if !pod_ranges.is_empty() && !addresses.iter().any(|address| own_addresses.contains(address)) {
-            routed.peers.push(Peer { name, addresses, pod_ranges, mtu: node.mtu });
+            let moving = node.annotations.get(TAKEOVER_ANNOTATION).is_some();
+            let (mtu, unmoved) = (node.mtu, node.mtu.is_none() && !moving);
+            let lease = (unmoved || moving).then(|| Lease::of(&node.annotations)).flatten();
+            routed.peers.push(Peer { name, addresses, pod_ranges, mtu, tunnel_mac, unmoved, lease });
         }
     }
     routed

@@ -143,7 +143,7 @@ static __always_inline int forward(struct __sk_buff *skb, const struct config *c
 	} else if (!config->uplink) {
 		return SLOW;
 	} else if ((route = route_to(&to.destination))) {
-		if (route->way == WAY_LOCAL || packet->wire_length > route->mtu || origin == FROM_TUNNEL)
+		if (route->way == WAY_STACK || packet->wire_length > route->mtu || origin == FROM_TUNNEL)
 			return SLOW;
 		if (route->way != WAY_DIRECT)
 			return send_in_tunnel(skb, config, route, packet, &to, v6);

@@ -43,8 +43,8 @@ struct pod {
 };
 
 enum way {
-	/* This node's own range. */
-	WAY_LOCAL,
+	/* This node's own range, or one that lies behind a device which the programs do not serve. */
+	WAY_STACK,
 	WAY_DIRECT,
 	WAY_TUNNEL_ON_LINK,
 	WAY_TUNNEL_ROUTED,

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use crate::announce::Announcements;
 use crate::gates::{PolicyDelta, PolicyTables};
 use crate::names::{NameChange, Names};
-use crate::{Family, Name, ObjectName, ObjectRef, Problem, Protocol, addr};
+use crate::takeover::Lease;
+use crate::{Family, Mac, Name, ObjectName, ObjectRef, Problem, Protocol, addr};
 
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub struct Tables {
@@ -48,6 +49,8 @@ pub struct LocalNode {
     /// No new pod may start here, because a pod range of this node was refused.
     pub contested: bool,
     pub leaving: bool,
+    /// Of a tunnel device that was adopted.
+    pub tunnel_mac: Option<Mac>,
 }
 
 impl LocalNode {
@@ -64,6 +67,12 @@ pub struct Peer {
     pub pod_ranges: Vec<IpNet>,
     /// The MTU of its uplink, once its agent has told.
     pub mtu: Option<u32>,
+    /// Of a tunnel device that was adopted.
+    pub tunnel_mac: Option<Mac>,
+    /// No agent has spoken for it yet.
+    pub unmoved: bool,
+    /// flannel's, for as long as flannel has a say: while it is unmoved or in a takeover.
+    pub lease: Option<Lease>,
 }
 
 /// Where a client connects. A NodePort has the unspecified address of its family.

@@ -33,13 +33,14 @@ pub(crate) struct Leftovers {
     /// Each stays until it has been swept.
     due: Arc<Mutex<Vec<Vacancy>>>,
     wake: mpsc::Sender<()>,
+    spared: Vec<IpAddr>,
 }
 
 impl Leftovers {
     pub fn start() -> Result<Leftovers> {
         let (mut conntrack, due) = (Conntrack::open()?, Arc::new(Mutex::new(Vec::new())));
         let (wake, woken) = mpsc::channel();
-        let leftovers = Leftovers { due: due.clone(), wake };
+        let leftovers = Leftovers { due: due.clone(), wake, spared: Vec::new() };
         std::thread::Builder::new().name("leftovers".into()).spawn(move || {
             while woken.recv().is_ok() {
                 let (began, batch): (_, Vec<Vacancy>) = (Instant::now(), due.lock().clone());
@@ -56,12 +57,20 @@ impl Leftovers {
     }
 
     pub fn sweep(&self, freed: impl IntoIterator<Item = IpAddr>) {
-        self.add(Vacancy { ranges: freed.into_iter().map(IpNet::from).collect(), except: HashSet::new() });
+        let freed = freed.into_iter().filter(|address| !self.spared.contains(address));
+        self.add(Vacancy { ranges: freed.map(IpNet::from).collect(), except: HashSet::new() });
+    }
+
+    /// These are in use, though by none of podwire's pods.
+    pub fn spare(&mut self, addresses: impl IntoIterator<Item = IpAddr>) {
+        self.spared = addresses.into_iter().collect();
     }
 
     /// For the pods that went while no agent ran.
     pub fn sweep_all_but(&self, ranges: &[IpNet], in_use: impl IntoIterator<Item = IpAddr>) {
-        let except = in_use.into_iter().chain(ranges.iter().copied().map(addr::gateway)).collect();
+        // flannel gave the node a range's very first address, and connections from then may last.
+        let own = ranges.iter().flat_map(|&range| [range.network(), addr::gateway(range)]);
+        let except = in_use.into_iter().chain(own).chain(self.spared.iter().copied()).collect();
         self.add(Vacancy { ranges: ranges.to_vec(), except });
     }
 

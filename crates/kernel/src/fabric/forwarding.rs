@@ -1,7 +1,7 @@
 //! Makes the host a router, for the families in use.
 
 use podwire_model::Family;
-use podwire_model::host::{Fabric, POD_LINK_GROUP, TUNNEL_DEVICE};
+use podwire_model::host::{Fabric, POD_LINK_GROUP, is_tunnel};
 
 use super::Outcome;
 use crate::Result;
@@ -27,9 +27,8 @@ fn enable_ipv6(sysctls: &Sysctls, links: &[Link], outcome: &mut Outcome) -> Resu
     if sysctls.read(IPV6_FORWARDING)? == "1" {
         return Ok(());
     }
-    let of_host = |link: &&Link| {
-        link.index != LOOPBACK_INDEX && link.group != POD_LINK_GROUP && link.name != TUNNEL_DEVICE
-    };
+    let of_host =
+        |link: &&Link| link.index != LOOPBACK_INDEX && link.group != POD_LINK_GROUP && !is_tunnel(&link.name);
     for link in links.iter().filter(of_host) {
         let key = |name| format!("ipv6/conf/{}/{name}", link.name);
         let is = |name, value| sysctls.read(&key(name)).is_ok_and(|actual| actual == value);

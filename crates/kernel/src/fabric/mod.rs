@@ -1,6 +1,7 @@
 //! Joins this node's pods to the other nodes' pods, and keeps them joined.
 
 mod forwarding;
+mod next_hops;
 mod paths;
 mod pod;
 mod tunnel;
@@ -12,8 +13,10 @@ use std::net::IpAddr;
 use foldhash::HashMap;
 use podwire_model::host::{Attachment, Fabric};
 
+pub use self::next_hops::resolve_next_hops;
 use self::paths::Paths;
 pub use self::pod::{pod_neighbours, pod_route};
+pub use self::tunnel::tunnel_device;
 pub use self::uplink::find_uplink;
 use crate::route::{Route, Rtnl};
 use crate::sysctl::Sysctls;
@@ -45,6 +48,7 @@ pub fn apply(rtnl: &mut Rtnl, sysctls: &Sysctls, fabric: &Fabric, pods: &[Attach
     }
     // Last, because each repair above can make the kernel drop routes and neighbours.
     Paths::wanted(fabric, &tunnel, &present).write(rtnl, &mut outcome);
+    tunnel.release_addresses(rtnl, &mut outcome);
     outcome
 }
 
@@ -58,12 +62,12 @@ pub fn deliver_locally(rtnl: &mut Rtnl, addresses: &[IpAddr]) -> Result<()> {
 }
 
 impl Outcome {
-    fn check<T>(&mut self, result: Result<T>) -> Option<T> {
+    pub(crate) fn check<T>(&mut self, result: Result<T>) -> Option<T> {
         result.map_err(|error| self.errors.push(error)).ok()
     }
 
     /// Notes one write, and says whether it was made.
-    fn record(&mut self, result: Result<()>, change: impl Display) -> bool {
+    pub(crate) fn record(&mut self, result: Result<()>, change: impl Display) -> bool {
         match result {
             // The link went after it was listed, as a pod's does at any time. The monitor tells of that.
             Err(error) if error.is(libc::ENODEV) => false,

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use foldhash::{HashMap, HashSet};
 use ipnet::IpNet;
 use podwire_model::host::{Attachment, Fabric, PeerRoute};
-use podwire_model::{Family, Mac, addr};
+use podwire_model::{Family, addr};
 
 use super::tunnel::Tunnel;
 use super::{Outcome, pod_neighbours, pod_route};
@@ -14,7 +14,7 @@ use crate::route::{Neighbour, Route, RouteKind, Rtnl};
 
 #[derive(Debug, Default)]
 pub(super) struct Paths {
-    tunnel: Option<u32>,
+    tunnels: Vec<u32>,
     pod_links: HashSet<u32>,
     tunnel_peers: HashSet<Neighbour>,
     neighbours: HashSet<Neighbour>,
@@ -23,15 +23,24 @@ pub(super) struct Paths {
 
 impl Paths {
     pub fn wanted(fabric: &Fabric, tunnel: &Tunnel, pods: &[&Attachment]) -> Paths {
-        let mut paths = Paths { tunnel: tunnel.index, ..Paths::default() };
+        let tunnels = tunnel.index.into_iter().chain(tunnel.ipv6_index).collect();
+        let mut paths = Paths { tunnels, ..Paths::default() };
         // A packet for an address that no pod has must not follow the default route.
-        paths.routes.extend(fabric.pod_ranges.iter().map(|&range| Route::unreachable(range).ours()));
+        let routed = fabric.pod_ranges.iter().filter(|range| !fabric.adopted.bridged.contains(range));
+        paths.routes.extend(routed.map(|&range| Route::unreachable(range).ours()));
         paths.routes.extend(fabric.dns_addresses.iter().map(|&address| Route::local(address).ours()));
         for pod in pods {
             paths.add_pod(pod, &fabric.pod_ranges, &tunnel.gateways);
         }
         for peer in &fabric.routes {
-            paths.add_peer(peer, fabric.uplink.index, Family::of_range(peer.range).first(&tunnel.gateways));
+            let link = match peer.tunnel {
+                false => peer.link.or(Some(fabric.uplink.index)),
+                true if fabric.takes_ipv6_tunnel(peer) => tunnel.ipv6_index,
+                true => tunnel.index,
+            };
+            if let Some(link) = link {
+                paths.add_peer(peer, link, Family::of_range(peer.range).first(&tunnel.gateways));
+            }
         }
         paths
     }
@@ -50,58 +59,68 @@ impl Paths {
         }
     }
 
-    fn add_peer(&mut self, peer: &PeerRoute, uplink: u32, source: Option<IpAddr>) {
-        let route = match self.tunnel {
-            _ if !peer.tunnel => Route::via(peer.range, peer.via, uplink),
-            None => return,
-            Some(link) => {
-                let (gateway, mac) = (addr::gateway(peer.range), Mac::of_tunnel(peer.via));
-                self.tunnel_peers.insert(Neighbour { link, address: peer.via, mac });
-                self.neighbours.insert(Neighbour { link, address: gateway, mac });
-                Route { onlink: true, ..Route::via(peer.range, gateway, link) }
-            }
+    fn add_peer(&mut self, peer: &PeerRoute, link: u32, source: Option<IpAddr>) {
+        let route = if peer.tunnel {
+            let (gateway, mac) = (addr::gateway(peer.range), peer.tunnel_mac());
+            self.tunnel_peers.insert(Neighbour { link, address: peer.via, mac });
+            self.neighbours.insert(Neighbour { link, address: gateway, mac });
+            Route { onlink: true, ..Route::via(peer.range, gateway, link) }
+        } else {
+            // The kernel vouches for a router that it named, even where no route says that it is on the link.
+            let link_local = matches!(peer.via, IpAddr::V6(via) if via.is_unicast_link_local());
+            Route { onlink: peer.link.is_some() && !link_local, ..Route::via(peer.range, peer.via, link) }
         };
         self.routes.push(Route { source, mtu: Some(peer.mtu), ..route.ours() });
     }
 
-    /// A route comes after the entries that it needs, and a stale entry goes before its successor.
+    /// An entry comes before the routes that need it and goes after them, so that no packet lacks one.
     pub fn write(&self, rtnl: &mut Rtnl, outcome: &mut Outcome) {
-        for step in [Paths::write_tunnel_peers, Paths::write_neighbours, Paths::write_routes] {
-            let listed = step(self, rtnl, outcome);
-            outcome.check(listed);
-        }
-    }
-
-    fn write_tunnel_peers(&self, rtnl: &mut Rtnl, outcome: &mut Outcome) -> Result<()> {
-        let Some(tunnel) = self.tunnel else { return Ok(()) };
-        let actual = HashSet::from_iter(rtnl.forwarding_entries(tunnel)?);
-        for &peer in actual.difference(&self.tunnel_peers) {
-            outcome.record(
-                rtnl.delete_forwarding_entry(peer),
-                format_args!("removed the tunnel peer {}", peer.address),
-            );
-        }
-        for &peer in self.tunnel_peers.difference(&actual) {
-            outcome.record(
-                rtnl.set_forwarding_entry(peer),
-                format_args!("added the tunnel peer {}", peer.address),
-            );
-        }
-        Ok(())
-    }
-
-    fn write_neighbours(&self, rtnl: &mut Rtnl, outcome: &mut Outcome) -> Result<()> {
-        let actual = HashSet::from_iter(rtnl.neighbours()?);
-        for &entry in actual.difference(&self.neighbours).filter(|entry| Some(entry.link) == self.tunnel) {
+        let stale_peers = self.add_tunnel_peers(rtnl, outcome);
+        let stale_neighbours = self.add_neighbours(rtnl, outcome);
+        let listed = self.write_routes(rtnl, outcome);
+        outcome.check(listed);
+        for entry in outcome.check(stale_neighbours).into_iter().flatten() {
             outcome.record(
                 rtnl.delete_neighbour(entry),
                 format_args!("removed the neighbour {}", entry.address),
             );
         }
+        for peer in outcome.check(stale_peers).into_iter().flatten() {
+            outcome.record(
+                rtnl.delete_forwarding_entry(peer),
+                format_args!("removed the tunnel peer {}", peer.address),
+            );
+        }
+    }
+
+    /// Returns those that are neither wanted nor replaced.
+    fn add_tunnel_peers(&self, rtnl: &mut Rtnl, outcome: &mut Outcome) -> Result<Vec<Neighbour>> {
+        let mut actual = HashSet::default();
+        for &tunnel in &self.tunnels {
+            actual.extend(rtnl.forwarding_entries(tunnel)?);
+        }
+        let mut replaced = HashSet::default();
+        for &peer in self.tunnel_peers.difference(&actual) {
+            replaced.insert((peer.link, peer.mac));
+            outcome.record(
+                rtnl.set_forwarding_entry(peer),
+                format_args!("added the tunnel peer {}", peer.address),
+            );
+        }
+        let unwanted = actual.difference(&self.tunnel_peers).copied();
+        Ok(unwanted.filter(|peer| !replaced.contains(&(peer.link, peer.mac))).collect())
+    }
+
+    /// Returns those of the tunnels that are neither wanted nor replaced.
+    fn add_neighbours(&self, rtnl: &mut Rtnl, outcome: &mut Outcome) -> Result<Vec<Neighbour>> {
+        let actual = HashSet::from_iter(rtnl.neighbours()?);
+        let mut replaced = HashSet::default();
         for &entry in self.neighbours.difference(&actual) {
+            replaced.insert((entry.link, entry.address));
             outcome.record(rtnl.set_neighbour(entry), format_args!("added the neighbour {}", entry.address));
         }
-        Ok(())
+        let unwanted = actual.difference(&self.neighbours).filter(|it| self.tunnels.contains(&it.link));
+        Ok(unwanted.copied().filter(|entry| !replaced.contains(&(entry.link, entry.address))).collect())
     }
 
     fn write_routes(&self, rtnl: &mut Rtnl, outcome: &mut Outcome) -> Result<()> {
@@ -135,17 +154,25 @@ impl Paths {
     }
 }
 
+/// IPv6 may refuse an `onlink` gateway while the old route leads to it over another link. A route to the
+/// gateway alone settles that, with no moment in which the range has none.
+fn replace_route(rtnl: &mut Rtnl, route: &Route) -> Result<()> {
+    match (rtnl.replace_route(route), route.gateway.zip(route.link)) {
+        (Err(error), Some((gateway @ IpAddr::V6(_), link))) if route.onlink && error.is(libc::EINVAL) => {
+            let prop = Route::new(gateway.into(), link).ours();
+            rtnl.replace_route(&prop)?;
+            let replaced = rtnl.replace_route(route);
+            rtnl.delete_route(&prop).and(replaced)
+        }
+        (result, _) => result,
+    }
+}
+
 fn write_route(rtnl: &mut Rtnl, route: &Route, predecessor: Option<&Route>, outcome: &mut Outcome) {
     let result = match predecessor {
-        // IPv6 may refuse an `onlink` gateway while the old route leads to it over another link.
-        Some(old) => {
-            rtnl.replace_route(route).or_else(|error| match route.onlink && error.is(libc::EINVAL) {
-                true => rtnl.delete_route(old).and_then(|()| rtnl.add_route(route)),
-                false => Err(error),
-            })
-        }
+        Some(_) => replace_route(rtnl, route),
         // The way to a pod or a peer's range is ours to say, whoever said it before.
-        None if route.kind == RouteKind::Unicast => rtnl.replace_route(route),
+        None if route.kind == RouteKind::Unicast => replace_route(rtnl, route),
         // Here someone else's route serves as well.
         None => match rtnl.add_route(route) {
             Err(error) if error.is(libc::EEXIST) => return,

@@ -5,9 +5,10 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use podwire_model::Family;
-use podwire_model::host::{POD_LINK_GROUP, TUNNEL_DEVICE, Uplink};
+use podwire_model::host::{POD_LINK_GROUP, Uplink, is_tunnel};
 
 use crate::route::{LOOPBACK_INDEX, Link, Rtnl};
+use crate::shaping::is_own_ifb;
 use crate::{Error, Result};
 
 const ETHERNET_MTU: u32 = 1500;
@@ -58,7 +59,7 @@ pub fn find_uplink(rtnl: &mut Rtnl, node_addresses: &[IpAddr]) -> Result<Uplink>
 }
 
 fn narrowest_wire(rtnl: &mut Rtnl, except: u32) -> Result<u32> {
-    let ours = |link: &Link| link.group == POD_LINK_GROUP || link.name == TUNNEL_DEVICE;
+    let ours = |link: &Link| link.group == POD_LINK_GROUP || is_tunnel(&link.name) || is_own_ifb(&link.name);
     let wires = rtnl
         .links()?
         .into_iter()

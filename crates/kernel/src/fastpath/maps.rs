@@ -18,7 +18,7 @@ pub(super) type Entries = BTreeMap<Vec<u8>, Vec<u8>>;
 
 #[derive(Clone, Copy)]
 enum Way {
-    Local,
+    Stack,
     Direct,
     TunnelOnLink,
     TunnelRouted,
@@ -75,7 +75,7 @@ pub(super) fn config(
         &(TUNNEL_VNI << 8).to_be_bytes(),
         &TUNNEL_PORT.to_be_bytes(),
         &Mac::POD_GATEWAY.0,
-        &Mac::of_tunnel(uplink.address).0,
+        &fabric.tunnel_mac().0,
         &[0; 2],
     ];
     Ok([(words(&[0]), value.concat())].into())
@@ -108,22 +108,23 @@ pub(super) fn pods<'a>(pods: impl Iterator<Item = &'a Attachment>) -> Entries {
 }
 
 pub(super) fn routes(fabric: &Fabric) -> Entries {
-    let entry = |range: IpNet, via: IpAddr, mtu: u32, way: Way| {
+    let entry = |range: IpNet, (via, mac): (IpAddr, Mac), mtu: u32, way: Way| {
         let prefix = u32::from(range.prefix_len() + (128 - range.max_prefix_len()));
         let key = [&words(&[prefix])[..], &address(range.network())].concat();
-        (
-            key,
-            [&address(via)[..], &words(&[mtu]), &Mac::of_tunnel(via).0, &(way as u16).to_ne_bytes()].concat(),
-        )
+        (key, [&address(via)[..], &words(&[mtu]), &mac.0, &(way as u16).to_ne_bytes()].concat())
     };
-    let own = fabric.pod_ranges.iter().map(|&range| entry(range, fabric.uplink.address, 0, Way::Local));
+    let here = (fabric.uplink.address, fabric.tunnel_mac());
+    let own = fabric.pod_ranges.iter().map(|&range| entry(range, here, 0, Way::Stack));
     let peers = fabric.routes.iter().map(|route| {
-        let way = match (route.tunnel, fabric.uplink.on_link.iter().any(|link| link.contains(&route.via))) {
+        let other_device =
+            route.link.is_some_and(|link| link != fabric.uplink.index) || fabric.takes_ipv6_tunnel(route);
+        let way = match (route.tunnel, fabric.uplink.reaches(route.via)) {
+            _ if other_device => Way::Stack,
             (false, _) => Way::Direct,
             (true, true) => Way::TunnelOnLink,
             (true, false) => Way::TunnelRouted,
         };
-        entry(route.range, route.via, route.mtu, way)
+        entry(route.range, (route.via, route.tunnel_mac()), route.mtu, way)
     });
     own.chain(peers).collect()
 }

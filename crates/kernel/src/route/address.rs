@@ -1,11 +1,13 @@
 //! The addresses of links.
 
+use std::net::IpAddr;
+
 use ipnet::IpNet;
 use libc::{RTM_DELADDR, RTM_GETADDR, RTM_NEWADDR};
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_REPLACE, Parseable};
 use netlink_packet_route::address::{AddressAttribute, AddressFlags, AddressMessage};
 
-use super::{Rtnl, family_of};
+use super::{Link, Rtnl, family_of};
 use crate::{Context, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,6 +24,17 @@ impl Rtnl {
 
     pub fn addresses_of(&mut self, link: u32) -> Result<Vec<IpNet>> {
         Ok(self.addresses()?.into_iter().filter(|held| held.link == link).map(|held| held.address).collect())
+    }
+
+    /// Those of the far end of a veth, wherever that is, but for link-local ones.
+    pub fn addresses_behind(&mut self, veth: &Link) -> Result<Vec<IpAddr>> {
+        let mut filter = AddressMessage::default();
+        let Some(namespace) = self.namespace_behind(veth.index)? else { return Ok(Vec::new()) };
+        filter.attributes.push(AddressAttribute::TargetNetNsId(namespace));
+        let held = self.list(RTM_GETADDR, &filter, Address::parse);
+        let held = held.trying_to(format_args!("list the addresses behind link {}", veth.index))?;
+        let addresses = held.iter().filter(|it| Some(it.link) == veth.peer).map(|it| it.address.addr());
+        Ok(addresses.filter(|it| !matches!(it, IpAddr::V6(it) if it.is_unicast_link_local())).collect())
     }
 
     /// The address is usable at once, with no duplicate detection.

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::os::fd::{AsFd, AsRawFd};
 
 use libc::{RTM_GETLINK, RTM_GETNSID, RTM_GETROUTE};
-use netlink_packet_core::{Emitable, NlasIterator};
+use netlink_packet_core::{Emitable, NlasIterator, Parseable};
 use netlink_packet_route::link::LinkMessage;
 use netlink_packet_route::nsid::{NsidAttribute, NsidMessage};
 use netlink_packet_route::route::{RouteAttribute, RouteFlags, RouteMessage};
@@ -19,14 +19,11 @@ const NETNSA_NSID: u16 = 1;
 impl Rtnl {
     /// As `ip route get fibmatch`.
     pub fn next_hop(&mut self, address: IpAddr) -> Result<NextHop> {
-        let mut query = RouteMessage::default();
-        query.header.address_family = family_of(address);
-        query.header.destination_prefix_length = if address.is_ipv4() { 32 } else { 128 };
+        let mut query = query_for(address);
         query.header.flags = RouteFlags::FibMatch;
         if address.is_ipv4() {
             query.header.flags |= RouteFlags::LookupTable;
         }
-        query.attributes.push(RouteAttribute::Destination(address.into()));
         let refusals = [libc::ENETUNREACH, libc::EHOSTUNREACH, libc::EACCES, libc::EINVAL];
         let route = match self.get(RTM_GETROUTE, &query, Route::parse) {
             // The kernel does not say which route refuses.
@@ -49,6 +46,16 @@ impl Rtnl {
             RouteKind::Unreachable | RouteKind::Other(_) => Way::Nowhere,
         };
         Ok(NextHop { way, range: Some(route.destination), table: route.table, ours: route.is_ours() })
+    }
+
+    /// As `ip route get`: the link and the router, if any. Of several paths, the one for this address.
+    pub fn way_to(&mut self, address: IpAddr) -> Result<Option<(u32, Option<IpAddr>)>> {
+        self.get(RTM_GETROUTE, &query_for(address), |reply| {
+            let mut message = RouteMessage::parse(reply).ok()?;
+            message.header.flags.remove(RouteFlags::Cloned);
+            let route = Route::of_message(message).filter(|route| route.kind == RouteKind::Unicast)?;
+            Some((route.link?, route.gateway))
+        })
     }
 
     /// This namespace's number for the one that holds the other end of a veth.
@@ -78,6 +85,14 @@ impl Rtnl {
             self.socket.request(kind, 0, |bytes| emit(query, bytes), |_, reply| found = parse(reply));
         outcome.trying_to("ask the kernel about a route or a link").map(|()| found)
     }
+}
+
+fn query_for(address: IpAddr) -> RouteMessage {
+    let mut query = RouteMessage::default();
+    query.header.address_family = family_of(address);
+    query.header.destination_prefix_length = if address.is_ipv4() { 32 } else { 128 };
+    query.attributes.push(RouteAttribute::Destination(address.into()));
+    query
 }
 
 fn namespace_id(attributes: &[u8], kind: u16) -> Option<i32> {

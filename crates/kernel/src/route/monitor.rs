@@ -10,7 +10,7 @@ use netlink_packet_route::neighbour::NeighbourMessage;
 use netlink_sys::protocols::NETLINK_ROUTE;
 use nix::sys::socket::{setsockopt, sockopt};
 use podwire_model::Mac;
-use podwire_model::host::{POD_LINK_GROUP, TUNNEL_DEVICE};
+use podwire_model::host::{POD_LINK_GROUP, is_tunnel};
 
 use super::{Address, Link, Route, Rtnl, neighbour};
 use crate::{Context, Result};
@@ -43,7 +43,7 @@ pub struct Monitor {
     socket: netlink_sys::Socket,
     rtnl: Rtnl,
     pod_links: HashSet<u32>,
-    tunnel: Option<u32>,
+    tunnels: HashSet<u32>,
 }
 
 /// What the announcements since the last `wait` come to.
@@ -58,8 +58,8 @@ struct Findings {
 impl Monitor {
     pub fn open() -> Result<Monitor> {
         let socket = subscribe(&GROUPS).trying_to("watch links and routes")?;
-        let mut monitor =
-            Monitor { socket, rtnl: Rtnl::open()?, pod_links: HashSet::default(), tunnel: None };
+        let (pod_links, tunnels) = Default::default();
+        let mut monitor = Monitor { socket, rtnl: Rtnl::open()?, pod_links, tunnels };
         monitor.list_links()?;
         Ok(monitor)
     }
@@ -115,8 +115,8 @@ impl Monitor {
     fn remember(&mut self, link: &Link) {
         if link.group == POD_LINK_GROUP {
             self.pod_links.insert(link.index);
-        } else if link.name == TUNNEL_DEVICE {
-            self.tunnel = Some(link.index);
+        } else if is_tunnel(&link.name) {
+            self.tunnels.insert(link.index);
         }
     }
 
@@ -127,6 +127,7 @@ impl Monitor {
                 Link::parse(payload).is_some_and(|link| self.link_changed(&link, payload, findings))
             }
             RTM_DELLINK => Link::parse(payload).is_some_and(|link| {
+                self.tunnels.remove(&link.index);
                 let of_pod = self.pod_links.remove(&link.index);
                 findings.gone.extend(of_pod.then_some(link.index));
                 !of_pod
@@ -142,7 +143,13 @@ impl Monitor {
                         findings.diminished.extend((kind == RTM_DELROUTE && route.is_ours()).then_some(link));
                         replaced
                     }
-                    None => route.is_ours() || route.is_on_link() || replaced,
+                    // Routes to peers may follow the default route.
+                    None => {
+                        route.is_ours()
+                            || route.is_on_link()
+                            || replaced
+                            || route.destination.prefix_len() == 0
+                    }
                 }
             }),
             RTM_NEWNEIGH | RTM_DELNEIGH => NeighbourMessage::parse(payload).is_ok_and(|entry| {
@@ -152,7 +159,7 @@ impl Monitor {
                 findings
                     .diminished
                     .extend((lost && unicast && self.pod_links.contains(&link)).then_some(link));
-                unicast && self.tunnel == Some(link)
+                unicast && self.tunnels.contains(&link)
             }),
             RTM_NEWNETCONF => concerns_all_links(payload),
             _ => false,

@@ -188,7 +188,10 @@ impl Route {
     }
 
     pub(super) fn parse(payload: &[u8]) -> Option<Route> {
-        let RouteMessage { header, attributes, .. } = RouteMessage::parse(payload).ok()?;
+        Route::of_message(RouteMessage::parse(payload).ok()?)
+    }
+
+    pub(super) fn of_message(RouteMessage { header, attributes, .. }: RouteMessage) -> Option<Route> {
         // A clone is the kernel's note of a path MTU or a redirect, not a route that anyone added.
         let family = match header.address_family {
             _ if header.flags.contains(RouteFlags::Cloned) => return None,

@@ -60,6 +60,10 @@ pub struct Layout {
     pub families: Vec<Family>,
     pub uplink: u32,
     pub tunnel_address: Option<IpAddr>,
+    /// The local end of flannel's second device, while there is one.
+    pub ipv6_tunnel_address: Option<IpAddr>,
+    /// The addresses of pods that another network wired.
+    pub old_pods: Vec<IpAddr>,
     pub local_ranges: Vec<IpNet>,
     pub peer_ranges: Vec<IpNet>,
     /// Who may send tunnel packets.

@@ -21,6 +21,7 @@ const POD_RANGES: &str = "pod_ranges";
 const NO_MASQUERADE: &str = "no_masquerade";
 const SERVICE_RANGES: &str = "service_ranges";
 const NODE_PORT_RANGES: &str = "node_port_ranges";
+const GATEWAYS: &str = "gateways";
 const NODES: &str = "nodes";
 const PODS: &str = "pods";
 pub(super) const HAIRPINS: &str = "hairpins";
@@ -88,6 +89,15 @@ impl Skeleton<'_> {
         for &node in layout.peer_addresses.iter().filter(|&&node| Family::of(node) == family) {
             contents.insert(NODES, Tuple::default().address(node), Value::None);
         }
+        for &pod in layout.old_pods.iter().filter(|&&pod| Family::of(pod) == family) {
+            contents.insert(HAIRPINS, Tuple::default().address(pod).address(pod), Value::None);
+        }
+        if let gateways @ [_, _, ..] = &self.gateways()[..] {
+            contents.sets.insert(GATEWAYS.into(), Set::of(&[address]));
+            for &gateway in gateways {
+                contents.insert(GATEWAYS, Tuple::default().address(gateway), Value::None);
+            }
+        }
     }
 
     /// The chains that see every packet.
@@ -135,9 +145,8 @@ impl Skeleton<'_> {
         let translated = rule().has_bits(CtStatus, ct::DNAT).in_set(&[Daddr], LOCAL_RANGES).goto(FROM_NODE);
         let output = [to_pod().goto(FROM_NODE), translated.comment("oif is from before the translation")];
         let mut input = vec![from_pod().jump(TO_NODE)];
-        if let Some(address) =
-            self.layout.tunnel_address.filter(|&address| Family::of(address) == self.family)
-        {
+        let ends = self.layout.tunnel_address.into_iter().chain(self.layout.ipv6_tunnel_address);
+        if let Some(address) = self.family.first(&ends.collect::<Vec<_>>()) {
             prerouting.push(tunnel().equals(Daddr, address).notrack());
             let forged = tunnel().not_in_set(&[Daddr], POD_RANGES).report(Sighting::ForgedTunnel);
             forward.insert(0, forged.comment("masqueraded, it would pass for this node's own tunnel packet"));
@@ -172,8 +181,11 @@ impl Skeleton<'_> {
             restricted.not_in_set(&[Daddr, L4proto, Dport, Saddr], ADMITTED).report(Sighting::SourceRange)
         };
         let to_pod = rule().in_set(&[Daddr], LOCAL_RANGES);
-        let to_pod =
-            self.gateway().into_iter().fold(to_pod, |rule, gateway| rule.not_within(Daddr, gateway.into()));
+        let to_pod = match self.gateways()[..] {
+            [] => to_pod,
+            [only] => to_pod.not_within(Daddr, only.into()),
+            _ => to_pod.not_in_set(&[Daddr], GATEWAYS),
+        };
         let prerouting = [
             to_pod.accept().comment("straight to a pod"),
             source_ranges(),
@@ -215,7 +227,7 @@ impl Skeleton<'_> {
             .masquerade()
             .comment("leaves the pod network"),
         ];
-        let as_gateway = self.gateway().map(|gateway| {
+        let as_gateway = self.gateways().first().map(|&gateway| {
             let rule = rule().in_set(&[Daddr], POD_RANGES).snat(gateway);
             rule.comment("so that the reply comes back by the same way")
         });
@@ -225,13 +237,10 @@ impl Skeleton<'_> {
         ]
     }
 
-    fn gateway(&self) -> Option<IpAddr> {
-        self.layout
-            .local_ranges
-            .iter()
-            .copied()
-            .map(addr::gateway)
-            .find(|&gateway| Family::of(gateway) == self.family)
+    /// The first is this node's source.
+    fn gateways(&self) -> Vec<IpAddr> {
+        let gateways = self.layout.local_ranges.iter().copied().map(addr::gateway);
+        gateways.filter(|&gateway| Family::of(gateway) == self.family).collect()
     }
 
     fn loopback(&self) -> IpNet {

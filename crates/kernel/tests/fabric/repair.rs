@@ -109,8 +109,15 @@ fn five_thousand_peers_come_change_by_one_and_go() {
         let via = addr::offset(parse("172.16.0.1"), number);
         let ranges =
             [format!("10.{}.{}.0/24", number / 256, number % 256), format!("fd00:1:{number:x}::/64")];
-        let route =
-            |range| PeerRoute { node: "peer".into(), range: parse(range), via, tunnel: true, mtu: 1450 };
+        let route = |range| PeerRoute {
+            node: "peer".into(),
+            range: parse(range),
+            via,
+            tunnel: true,
+            mtu: 1450,
+            mac: None,
+            link: None,
+        };
         node.fabric.routes.extend(ranges.map(route));
     }
     assert_eq!(node.apply().len(), 5 * 5000);

@@ -99,6 +99,7 @@ impl Node {
             pod_ranges,
             routes: vec![],
             dns_addresses: vec![],
+            adopted: Default::default(),
         };
         Node { netns, rtnl, fabric, pods: vec![], addresses }
     }
@@ -107,7 +108,15 @@ impl Node {
         let route = |&range| {
             let same_family = Family::of_range(range).first(&peer.addresses).filter(|_| !tunnel);
             let via = same_family.unwrap_or(peer.fabric.uplink.address);
-            PeerRoute { node: "peer".into(), range, via, tunnel, mtu: self.fabric.pod_mtu }
+            PeerRoute {
+                node: "peer".into(),
+                range,
+                via,
+                tunnel,
+                mtu: self.fabric.pod_mtu,
+                mac: None,
+                link: None,
+            }
         };
         self.fabric.routes = peer.fabric.pod_ranges.iter().map(route).collect();
     }

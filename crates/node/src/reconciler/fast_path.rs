@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use podwire_kernel::Error;
 use podwire_kernel::fastpath::{self, DecapFlags, FastPath, Hook};
-use podwire_model::host::{POD_LINK_GROUP, TUNNEL_DEVICE};
+use podwire_kernel::{Error, fabric};
+use podwire_model::host::{Attachment, POD_LINK_GROUP};
 use podwire_model::report::FastPathStatus;
 
 use super::Reconciler;
@@ -48,7 +48,7 @@ impl Acceleration {
 
 impl Reconciler {
     pub(super) fn write_fast_path(&mut self) {
-        self.tunnel = self.rtnl.find_link(TUNNEL_DEVICE).ok().flatten().map(|link| link.index);
+        self.tunnel = fabric::tunnel_device(&mut self.rtnl).ok().flatten().map(|link| link.index);
         if matches!(self.acceleration, Acceleration::Untried) {
             self.load_fast_path();
         }
@@ -86,6 +86,9 @@ impl Reconciler {
             }
         };
         self.leave_former_uplinks();
+        // An earlier release put its program on every pod.
+        let limited = self.pods.iter().filter(|pod| !pod.bandwidth.is_unlimited());
+        detach(limited.map(|pod| Hook::Pod(pod.link_index)));
     }
 
     /// The node's address may have moved to another device, also while no agent ran.
@@ -101,7 +104,7 @@ impl Reconciler {
             return;
         };
         *stage = Stage::Attaching;
-        if let Err(error) = path.set_pods(self.pods.iter()) {
+        if let Err(error) = path.set_pods(unlimited(&self.pods)) {
             self.suspend_fast_path(error);
         }
     }
@@ -128,7 +131,7 @@ impl Reconciler {
             .map(|fabric| Hook::Uplink(fabric.uplink.index));
         uplink
             .chain(self.tunnel.map(Hook::Tunnel))
-            .chain(self.pods.iter().map(|pod| Hook::Pod(pod.link_index)))
+            .chain(unlimited(&self.pods).map(|pod| Hook::Pod(pod.link_index)))
             .collect()
     }
 
@@ -141,6 +144,11 @@ impl Reconciler {
             path.attach(BTreeSet::new(), false);
         }
     }
+}
+
+/// A fast packet would pass the queues that hold a pod to its bandwidth.
+fn unlimited(pods: &[Attachment]) -> impl Iterator<Item = &Attachment> {
+    pods.iter().filter(|pod| pod.bandwidth.is_unlimited())
 }
 
 fn detach(hooks: impl IntoIterator<Item = Hook>) {

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use podwire_cni::install;
 use podwire_kernel::fabric;
-use podwire_model::host::{Fabric, TUNNEL_DEVICE};
+use podwire_model::host::{FLANNEL_IPV6_DEVICE, Fabric, PeerRoute, TUNNEL_DEVICE};
 use podwire_model::{Printable, addr};
 
 use super::Reconciler;
@@ -24,12 +24,19 @@ impl Reconciler {
         else {
             return false;
         };
-        let (fabric, unreachable) = podwire_compile::fabric(network, uplink, &self.settings);
+        let (mut fabric, mut unreachable) = podwire_compile::fabric(network, uplink, &self.settings);
+        let coexistence = self.plan_takeover(&mut fabric);
+        self.faults.check(Part::OtherNetwork, coexistence);
+        unreachable.extend(fabric::resolve_next_hops(&mut self.rtnl, &mut fabric));
         self.faults.set(Part::Peers, unreachable);
-        let other_network = self.other_network(&fabric);
-        self.faults.set(Part::OtherNetwork, other_network);
         if self.faults.has(Part::OtherNetwork) && self.fabric.is_none() {
             return false;
+        }
+        if let Some(before) = &self.fabric {
+            // This node's pods may have talked to those that had a range before it came here.
+            let new = fabric.pod_ranges.iter().copied().filter(|range| !before.pod_ranges.contains(range));
+            let in_use = self.pods.iter().flat_map(|pod| pod.addresses.clone());
+            self.leftovers.sweep_all_but(&new.collect::<Vec<_>>(), in_use);
         }
         let before = self.fabric.replace(fabric);
         let uplink = |fabric: &Option<Fabric>| fabric.as_ref().map(|fabric| fabric.uplink.index);
@@ -37,20 +44,6 @@ impl Reconciler {
             self.leave_former_uplinks();
         }
         before != self.fabric
-    }
-
-    /// Another plugin's pods would lose their routes, and their addresses would be handed out again.
-    fn other_network(&mut self, fabric: &Fabric) -> Option<String> {
-        self.rtnl.addresses().ok()?.into_iter().find_map(|held| {
-            let range = fabric.pod_ranges.iter().find(|range| range.contains(&held.address.addr()))?;
-            let link = self.rtnl.link_at(held.link).ok()?.filter(|link| link.name != TUNNEL_DEVICE)?;
-            Some(format!(
-                "{} has the address {} of this node's podCIDR {range}, so another pod network is in use here; \
-                 remove that network, then drain and reboot the node",
-                Printable(&link.name),
-                held.address
-            ))
-        })
     }
 
     fn node_fault(&self) -> Option<String> {
@@ -69,14 +62,18 @@ impl Reconciler {
                 });
                 own.next()?.to_string()
             }
-            Some(local) if local.pod_ranges.is_empty() => format!(
-                "Node {node} has no podCIDR; run kube-controller-manager with --allocate-node-cidrs and --cluster-cidr"
-            ),
+            Some(local) if local.pod_ranges.is_empty() => self.awaited_block().unwrap_or_else(|| {
+                format!(
+                    "Node {node} has no podCIDR; run kube-controller-manager with --allocate-node-cidrs and \
+                     --cluster-cidr, or set podPools.ranges"
+                )
+            }),
             Some(_) => return None,
         })
     }
 
     pub(super) fn write_fabric(&mut self, replanned: bool) {
+        self.tend_old_network();
         let Some(fabric) = &self.fabric else { return };
         let outcome = fabric::apply(&mut self.rtnl, &self.sysctls, fabric, &self.pods);
         let gateways: Vec<IpAddr> = fabric.pod_ranges.iter().copied().map(addr::gateway).collect();
@@ -103,19 +100,31 @@ impl Reconciler {
     }
 
     /// kube-proxy's rules stay when it goes. Ours come first, but its rejects and dead backends still bite.
+    /// During a takeover they are expected.
     pub(super) fn look_for_other_proxy(&mut self) {
-        let found = if self.settings.services.enabled {
+        let found = if self.settings.services.enabled && !self.takeover.is_underway() {
             self.rules.kube_proxy_leftovers().unwrap_or_default()
         } else {
             Vec::new()
         };
         self.faults.set(Part::OtherProxy, found.first().map(|_| {
-            format!("kube-proxy's rules are still here ({}); run kube-proxy --cleanup on this node, or reboot it", found.join(", "))
+            format!("kube-proxy's rules are still here ({}); stop kube-proxy if it still runs, and run podwire migrate finish", found.join(", "))
         }));
     }
 
+    /// The name of the device by which a route leaves.
+    pub(super) fn device_of(&self, route: &PeerRoute) -> String {
+        let Some(fabric) = &self.fabric else { return String::new() };
+        let name = |link| nix::net::if_::if_indextoname(link).ok()?.into_string().ok();
+        match route.tunnel {
+            false => route.link.and_then(name).unwrap_or_else(|| fabric.uplink.name.clone()),
+            true if fabric.takes_ipv6_tunnel(route) => FLANNEL_IPV6_DEVICE.into(),
+            true => self.tunnel.and_then(name).unwrap_or_else(|| TUNNEL_DEVICE.into()),
+        }
+    }
+
     pub(super) fn gateways_in_kernel(&mut self) -> Vec<IpAddr> {
-        let Ok(Some(tunnel)) = self.rtnl.find_link(TUNNEL_DEVICE) else { return Vec::new() };
+        let Ok(Some(tunnel)) = fabric::tunnel_device(&mut self.rtnl) else { return Vec::new() };
         self.rtnl
             .addresses_of(tunnel.index)
             .unwrap_or_default()
@@ -144,7 +153,13 @@ impl Reconciler {
                 options.cni_conf_dir.display()
             );
         }
-        let shadow = install::shadowing_configuration(&options.cni_conf_dir).map(|path| {
+        let shadow = loop {
+            match install::shadowing_configuration(&options.cni_conf_dir) {
+                Some(path) if !self.faults.has(Part::Plugin) && self.set_old_configuration_aside(&path) => {}
+                shadow => break shadow,
+            }
+        };
+        let shadow = shadow.map(|path| {
             format!(
                 "the runtime uses {} and not podwire, because it sorts first; remove it",
                 Printable(&path.to_string_lossy())

@@ -1,8 +1,10 @@
 //! This node's pods, as they come and go.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::time::{Duration, Instant};
 
+use podwire_model::Family;
 use podwire_model::control::{PodNetwork, Reply};
 use podwire_model::host::Attachment;
 
@@ -10,17 +12,24 @@ use super::Reconciler;
 use super::faults::Part;
 
 impl Reconciler {
-    pub(super) fn pod_network(&mut self, _namespace: Option<&str>) -> Reply {
-        match (&self.fabric, self.obstacles().first()) {
-            (Some(fabric), None) => Reply::PodNetwork(PodNetwork {
-                ranges: fabric.pod_ranges.clone(),
-                further_ranges: Vec::new(),
-                reserved: self.reserved_addresses(),
-                mtu: fabric.pod_mtu,
-                fast_path: self.acceleration.path().is_some(),
-            }),
-            (_, obstacle) => Reply::NotReady(obstacle.cloned().unwrap_or_default()),
-        }
+    pub(super) fn pod_network(&mut self, namespace: Option<&str>) -> Reply {
+        // First, so that a node which waits for its first block asks for the namespace's too.
+        let offer = self.offer_ranges(namespace);
+        let (fabric, offer) = match (&self.fabric, self.obstacles().into_iter().next(), offer) {
+            (Some(fabric), None, Ok(offer)) => (fabric, offer),
+            (_, obstacle, offer) => return Reply::NotReady(obstacle.or(offer.err()).unwrap_or_default()),
+        };
+        let mut families = BTreeSet::new();
+        let (ranges, further_ranges) =
+            offer.into_iter().partition(|&it| families.insert(Family::of_range(it)));
+        Reply::PodNetwork(PodNetwork {
+            ranges,
+            further_ranges,
+            may_grow: self.uses_pools(),
+            reserved: self.reserved_addresses(),
+            mtu: fabric.pod_mtu,
+            fast_path: self.acceleration.path().is_some(),
+        })
     }
 
     /// The next pass puts the pod into the rules, in one transaction with its policy.
@@ -39,6 +48,9 @@ impl Reconciler {
 
     /// The plugin asks again until it hears `Done`, or its time is up.
     pub(super) fn admission(&self, pod: &Attachment) -> Reply {
+        if let Some(why) = self.block_objection(pod).or_else(|| self.taken_by_old_network(pod)) {
+            return Reply::Failed(why);
+        }
         let unwritten = || match self.obstacles().into_iter().next() {
             Some(obstacle) if !self.rules_known => Some(obstacle),
             _ => (!self.compiled_pods.contains(pod)).then(|| "the pod is not in the rules yet".into()),
@@ -89,6 +101,7 @@ impl Reconciler {
         let Some(fabric) = self.fabric.as_ref().filter(|fabric| !fabric.pod_ranges.is_empty()) else {
             return;
         };
+        let ranges = if self.uses_pools() { "podCIDR or blocks" } else { "podCIDR" };
         let stranded = self.pods.iter().filter_map(|pod| {
             let address = pod
                 .addresses
@@ -96,7 +109,7 @@ impl Reconciler {
                 .find(|address| !fabric.pod_ranges.iter().any(|range| range.contains(*address)))?;
             let name = pod.pod.as_ref().map_or_else(|| format!("on {}", pod.link), ToString::to_string);
             Some(format!(
-                "pod {name} has the address {address}, which is not in this node's podCIDR; delete the pod"
+                "pod {name} has the address {address}, which is not in this node's {ranges}; delete the pod"
             ))
         });
         self.faults.set(Part::StrandedPods, stranded);
@@ -118,6 +131,7 @@ impl Reconciler {
         self.leftovers.sweep(ended.flat_map(|pod| pod.addresses.clone()));
         self.update_dns_clients(gone, new);
         self.update_fast_path_pods();
+        self.show_pods_to_old_ones(new);
     }
 }
 

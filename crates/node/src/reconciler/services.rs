@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use podwire_kernel::rules::{Edits, Layout};
 use podwire_model::cluster::{Change, Object};
-use podwire_model::settings::NodePortAddresses;
+use podwire_model::settings::{NodePortAddresses, Routing};
 use podwire_model::tables::{Action, Delta, Frontend, FrontendKey};
 use podwire_model::{Family, Kind};
 
@@ -230,13 +230,14 @@ impl Reconciler {
             node_port_ranges.push(IpNet::new_assert([127, 0, 0, 0].into(), 8));
         }
         let underlay = Family::of(fabric.uplink.address);
-        Some(Layout {
+        let peers = network.peers.iter().filter(|_| self.settings.routing != Routing::Bgp);
+        let mut layout = Layout {
             families,
             uplink: fabric.uplink.index,
             tunnel_address: Some(fabric.uplink.address),
             local_ranges: fabric.pod_ranges.clone(),
             peer_ranges: fabric.routes.iter().map(|route| route.range).collect(),
-            peer_addresses: network.peers.iter().filter_map(|peer| underlay.first(&peer.addresses)).collect(),
+            peer_addresses: peers.filter_map(|peer| underlay.first(&peer.addresses)).collect(),
             no_masquerade: self.settings.no_masquerade.clone(),
             service_ranges: if services.enabled { network.service_ranges.clone() } else { Vec::new() },
             node_port_ranges,
@@ -245,6 +246,9 @@ impl Reconciler {
             balancer_ranges: self.compiler.tables().announcements.pool_ranges.clone(),
             epoch: self.epochs.current(),
             has_gates: self.has_gates(),
-        })
+            ..Layout::default()
+        };
+        self.admit_old_network(&mut layout);
+        Some(layout)
     }
 }
