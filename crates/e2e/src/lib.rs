@@ -4,6 +4,7 @@
 mod cluster;
 mod netns;
 mod podwire;
+mod router;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -16,6 +17,7 @@ use anyhow::{Context, Result, ensure};
 pub use cluster::{API_SERVER, Cluster, DNS_ADDRESS, Options, host_addresses};
 pub use netns::Netns;
 pub use podwire::{AGENTS, built};
+pub use router::{Make, Router};
 
 /// A path in the checkout that this was built from.
 pub fn in_repository(path: &str) -> PathBuf {

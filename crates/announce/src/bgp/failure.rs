@@ -101,8 +101,8 @@ fn unreachable(error: &io::Error, settings: &SessionSettings) -> String {
     };
     match error.kind() {
         ErrorKind::ConnectionRefused => format!(
-            "nothing listens on port {port} of {address}; start BGP on the router, or correct peerAddress and \
-             peerPort"
+            "nothing listens on port {port} of {address}; start BGP on the router with this node as a \
+             neighbour, or correct peerAddress and peerPort"
         ),
         // A segment with the wrong signature, or with none, gets no answer at all.
         ErrorKind::TimedOut => {

@@ -62,12 +62,9 @@ impl Speaker {
         sessions.sort_by_key(|(_, session)| session.obstacle.is_some());
         for (name, session) in sessions {
             let ends = (session.settings.address, session.settings.source_address);
-            if let Some(first) = peers.running.get(&ends) {
-                let error = format!(
-                    "the peer {} has the same address, and a router takes one session from a node; remove one, \
-                     or set their nodeSelectors apart",
-                    first.name
-                );
+            if let Some(Running { name: first, .. }) = peers.running.get(&ends) {
+                let error =
+                    session.obstacle.clone().unwrap_or_else(|| format!("{first} has the same address"));
                 peers.duplicates.push(report(name, ends, Progress::idle(Some(error))));
                 continue;
             }
