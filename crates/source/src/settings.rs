@@ -84,7 +84,9 @@ mod tests {
     #[test]
     fn errors_name_the_file_the_place_and_the_cause() {
         let errors = [
-            read_text("mtu: 1400\nrouting: bgp\n"),
+            read_text("mtu: 1400\nrouting: ipip\n"),
+            read_text("loadBalancer: {addresses: [127.0.0.0/24]}\n"),
+            read_text("loadBalancer: {addresses: [192.0.2.9-192.0.2.1]}\n"),
             read_text("services:\n  enabeld: true\n"),
             read_text("noMasquerade:\n- 10.0.0.0/8\n- 10.0.0.0/33\n"),
             read_text("routing: [direct\n"),

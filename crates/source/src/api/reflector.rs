@@ -51,13 +51,15 @@ impl<'a> Reflector<'a> {
     pub fn new(api: &'a Api, feed: Feed, outlet: &'a Outlet) -> Reflector<'a> {
         let kind = feed.kind();
         let (seen, backoff) = (api.seen.start(kind), api.pace.first_backoff);
+        // A node that joins again must not find its old blocks in a cache that lags.
+        let freshness = if kind == Kind::PodBlock { Freshness::Latest } else { outlet.first_list.clone() };
         Reflector {
             api,
             feed,
             kind,
             outlet,
             seen,
-            next: Step::List(outlet.first_list.clone()),
+            next: Step::List(freshness),
             listed: false,
             silent_watches: 0,
             unserved: 0,

@@ -10,7 +10,6 @@ use tokio::time::{sleep, timeout};
 
 use super::Api;
 use super::error::{Error, Result, Rule, root_cause};
-pub use super::rule::{rule, rule_of};
 use super::stream::{self, Reader};
 
 pub const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";

@@ -21,8 +21,20 @@ spec: {myASN: 4200000000, peerASN: "64512", peerAddress: 192.0.2.99, passwordSec
 ---
 {kind: Secret, metadata: {name: database, namespace: shop}, data: {password: not base64}}
 #> apply
+#= skipped 1 BGPPeer
+#= skipped 1 Secret
+#= warning step:5: IPAddressPool public: spec.autoAsign is not a known field and has no effect; check its spelling and indent
+#= + BGPPeer router
+#= + IPAddressPool metallb-system/public
+#= + IPAddressPool public
+#= + L2Advertisement metallb-system/all
+#= + Namespace metallb-system
+#= + Problem IPAddressPool metallb-system/public InvalidRange
+#= + Secret kube-system/podwire-bgp
 {kind: Secret, metadata: {name: podwire-bgp, namespace: kube-system}, data: {password: not base64}}
 #> apply
+#= - Secret kube-system/podwire-bgp
+#= + Problem Secret kube-system/podwire-bgp Undecodable
 kind: BGPPeer
 metadata: {name: router}
 spec:
@@ -30,5 +42,11 @@ spec:
 ---
 {kind: BGPAdvertisement, metadata: {name: all}, spec: {communities: "65000:1"}}
 #> apply
+#= error step:4: BGPPeer router: spec.myASN is "sixty"; it must be a whole number
+#= error step:6: BGPAdvertisement all: spec.communities is "65000:1"; it must be a list, with `- ` before each item
 #> delete bgppeer router
+#= - BGPPeer router
+#= - Problem Secret kube-system/podwire-bgp Undecodable
 #> delete ipaddresspools metallb-system/public
+#= - IPAddressPool metallb-system/public
+#= - Problem IPAddressPool metallb-system/public InvalidRange

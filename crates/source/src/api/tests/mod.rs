@@ -1,5 +1,6 @@
 //! The corners of the protocol, which a real API server rarely shows.
 
+mod balancing;
 mod policy;
 mod server;
 mod watch;

@@ -151,7 +151,8 @@ async fn f37_synced_waits_for_every_kind_and_service_cidrs_may_come_later() {
             _ => exchange.answer(&list(10, "", &[])).await,
         }
     }
-    assert!(updates.0.is_empty());
+    assert_eq!(updates.receiver.try_recv(), Ok(Update::BalancingListed));
+    assert!(updates.receiver.is_empty());
     slices.unwrap().answer(&list(10, "", &[])).await;
     updates.expect(&["Synced"]).await;
     cidrs.pop().flatten().unwrap().answer(&list(11, "", &[node("kubernetes", 11)])).await;
@@ -162,7 +163,7 @@ async fn f37_synced_waits_for_every_kind_and_service_cidrs_may_come_later() {
 async fn api_6_a_busy_server_is_asked_again_ten_times_and_then_without_a_new_list() {
     let (server, mut updates) = synced(|_| {}).await;
     for _ in 0..=10 {
-        assert!(updates.0.is_empty());
+        assert!(updates.receiver.is_empty());
         let mut busy = server.watch(10).await.head(429, "retry-after: 0\r\n").await;
         busy.send(b"Too many requests\n").await;
     }

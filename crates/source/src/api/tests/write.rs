@@ -47,3 +47,19 @@ async fn node_2_a_refused_announcement_names_the_missing_rule() {
     let error = outcome.unwrap_err().to_string();
     assert!(error.ends_with(r#"{apiGroups: [""], resources: [nodes/status], verbs: [patch]}"#), "{error}");
 }
+
+#[tokio::test]
+async fn a_nodes_ranges_take_one_get() {
+    let (server, api) = Server::start().await;
+    let ranges = async |code, body: &str| {
+        let (outcome, ()) = tokio::join!(api.pod_cidrs_of("a"), async {
+            let exchange = server.next().await;
+            assert_eq!(exchange.request, "GET /api/v1/nodes/a");
+            exchange.head(code, "").await.send(body.as_bytes()).await;
+        });
+        outcome.map_or_else(|error| error.to_string(), |ranges| format!("{ranges:?}"))
+    };
+    let node = r#"{"metadata": {"name": "a"}, "spec": {"podCIDR": "10.244.1.0/24"}}"#;
+    assert_eq!(ranges(200, node).await, "[10.244.1.0/24]");
+    assert!(ranges(404, "").await.ends_with("there is no Node named a"));
+}
