@@ -73,7 +73,9 @@ impl Addition {
                     self.network()?
                 }
                 Err(Setback::Refused(error, addresses)) => {
-                    self.undo()?;
+                    if self.undo().map_err(warn).is_err() {
+                        return Err(error);
+                    }
                     let withdrawn = |now: &PodNetwork| {
                         addresses.iter().any(|it| {
                             now.reserved.contains(it) || !offered(now).any(|range| range.contains(it))

@@ -13,6 +13,7 @@ mod status;
 mod wiring;
 
 pub use self::ledger::recover;
+pub use self::status::OUTAGE_FILE;
 use crate::protocol::{Config, Plugin, Report, Result, Target};
 
 pub const TYPE: &str = "podwire";

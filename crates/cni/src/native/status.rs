@@ -10,7 +10,7 @@ use super::options;
 use crate::protocol::{Code, Config, Result};
 
 /// In the run directory. Empty; its time says when STATUS first missed the agent.
-const OUTAGE_FILE: &str = "agent-missed";
+pub const OUTAGE_FILE: &str = "agent-missed";
 
 pub fn status(config: &Config) -> Result<()> {
     let (run_dir, grace) = (options::run_dir(config)?, options::status_grace(config)?);

@@ -14,12 +14,10 @@ use podwire_model::{Family, ObjectName, inspection};
 use serde::{Deserialize, Serialize};
 
 use self::pool::Pool;
-pub use self::store::Store;
-pub use self::wishes::Wishes;
+pub use self::store::{FILE, Store};
+pub use self::wishes::{DIR as WISHES_DIR, Wishes};
 use crate::protocol::{Code, Error, Result};
 
-/// All that the records take up in their directory, besides drafts and files that were set aside.
-pub const ENTRIES: [&str; 2] = [store::FILE, wishes::DIR];
 const IDLE_POOLS_REMEMBERED: usize = 16;
 
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]

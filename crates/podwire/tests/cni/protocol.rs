@@ -46,10 +46,13 @@ fn cni_3_8_bad_input_is_refused_with_its_code_and_changes_nothing() {
 #[test]
 fn cni_4_version_needs_no_input() {
     let node = Node::new(TINY);
-    for call in [node.verb("VERSION"), node.verb("VERSION").loopback()] {
+    let since_the_first = [&["0.1.0", "0.2.0"][..], &VERSIONS[..]].concat();
+    for (call, versions) in
+        [(node.verb("VERSION"), &VERSIONS[..]), (node.verb("VERSION").loopback(), &since_the_first)]
+    {
         assert_eq!(
             call.input("").succeeds(),
-            json!({ "cniVersion": "1.1.0", "supportedVersions": VERSIONS })
+            json!({ "cniVersion": "1.1.0", "supportedVersions": versions })
         );
     }
     assert_eq!(node.verb("VERSION").set("cniVersion", "0.4.0").succeeds()["cniVersion"], "0.4.0");

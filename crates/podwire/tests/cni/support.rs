@@ -229,7 +229,8 @@ impl Call<'_> {
 
     pub fn loopback(mut self) -> Self {
         self.command.arg0("/opt/cni/bin/loopback");
-        self.set("type", "loopback").set("name", "cni-loopback")
+        self.config = json!({ "cniVersion": "1.1.0", "name": "cni-loopback", "type": "loopback" });
+        self
     }
 
     /// On a thread that is in the node's namespace.

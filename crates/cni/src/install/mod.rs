@@ -1,5 +1,7 @@
 //! Puts the plugin where a runtime looks for it. Binaries go first: a configuration without them is broken.
 
+mod installed;
+
 use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Read, Write};
@@ -12,6 +14,7 @@ use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::linkat;
 use serde_json::{Map, Value, json};
 
+pub use self::installed::{Directories, Installed, LOCK_FILE};
 use crate::protocol::{Error, Result, warn};
 use crate::{files, loopback, native};
 
