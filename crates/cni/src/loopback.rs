@@ -3,7 +3,8 @@
 use podwire_kernel::route::LOOPBACK_INDEX;
 use podwire_model::Mac;
 
-use crate::protocol::{Code, Config, Plugin, Report, Result, Target};
+use crate::protocol::{Code, Config, Plugin, Report, Result, Target, Version};
+use crate::reference::refuse_others;
 
 pub const TYPE: &str = "loopback";
 const DEVICE: &str = "lo";
@@ -12,7 +13,12 @@ const DEVICE: &str = "lo";
 pub struct Loopback;
 
 impl Plugin for Loopback {
+    fn oldest_version(&self) -> Version {
+        Version::V0_1_0
+    }
+
     fn add(&self, config: &Config, target: &Target) -> Result<Report> {
+        validate(config)?;
         let previous = config.previous_result()?;
         let mut pod = target.open()?.rtnl;
         pod.set_up(LOOPBACK_INDEX)?;
@@ -39,4 +45,8 @@ impl Plugin for Loopback {
             Err(error) => Err(error),
         }
     }
+}
+
+pub fn validate(config: &Config) -> Result<()> {
+    refuse_others(config, TYPE, &[], &[])
 }

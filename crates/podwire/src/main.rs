@@ -3,9 +3,10 @@
 
 mod cli;
 mod controller;
+mod pod_cidrs;
 
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    podwire_cni::run_if_plugin().unwrap_or_else(cli::run)
+    podwire_cni::run_if_plugin(pod_cidrs::look_up).unwrap_or_else(cli::run)
 }

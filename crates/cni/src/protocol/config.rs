@@ -1,12 +1,13 @@
 //! The JSON on standard input.
 
+use std::fmt;
 use std::io::Read;
 
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::{Code, Error, Report, Result, Version, is_identifier};
+use super::section::member;
+use super::{Code, Error, Report, Result, Section, Version, is_identifier};
 
 /// Four times what Kubernetes allows a pod's annotations, which a runtime may pass on.
 const MAX_BYTES: u64 = 1024 * 1024;
@@ -30,9 +31,10 @@ impl Config {
         }
     }
 
-    pub fn version(&self) -> Result<Version> {
+    /// For a plugin that speaks `oldest` and all later versions.
+    pub fn version(&self, oldest: Version) -> Result<Version> {
         // Before 0.2.0 there was no such key.
-        Version::parse(self.get::<String>(&["cniVersion"])?.as_deref().unwrap_or("0.1.0"))
+        Version::parse(self.root().text("cniVersion")?.as_deref().unwrap_or("0.1.0"), oldest)
     }
 
     pub fn network(&self) -> Result<String> {
@@ -47,8 +49,8 @@ impl Config {
 
     /// What the plugins before this one reported; for CHECK and DEL, what the whole chain did.
     pub fn previous_result(&self) -> Result<Option<Report>> {
-        let previous = self.find(&["prevResult"]).filter(|value| !value.is_null());
-        let report = previous.map(Report::deserialize).transpose();
+        let previous = member(&self.0, "prevResult").filter(|value| !value.is_null());
+        let report = previous.map(Report::parse).transpose();
         report.map_err(|cause| {
             Error::new(Code::Decoding, format_args!("prevResult is not a CNI result: {cause}"))
         })
@@ -57,7 +59,7 @@ impl Config {
     /// The container id and interface of each attachment that GC must keep. `None` if there is no list.
     pub fn valid_attachments(&self) -> Result<Option<Vec<(String, String)>>> {
         let keys = ["cni.dev/valid-attachments", "cni.dev/attachments"];
-        let Some(key) = keys.into_iter().find(|&key| self.find(&[key]).is_some()) else { return Ok(None) };
+        let Some(key) = keys.into_iter().find(|&key| member(&self.0, key).is_some()) else { return Ok(None) };
         let entries = self.get::<Vec<Value>>(&[key])?.unwrap_or_default().into_iter().map(Config);
         let pairs = entries.map(|entry| match (entry.get(&["containerID"])?, entry.get(&["ifname"])?) {
             (Some(container), Some(interface)) => Ok((container, interface)),
@@ -67,42 +69,33 @@ impl Config {
         pairs.collect::<Result<_>>().map(Some)
     }
 
+    pub fn root(&self) -> Section<'_> {
+        Section::root(&self.0)
+    }
+
     pub fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<Option<T>> {
-        let value = self.find(path).filter(|value| !value.is_null());
-        value.map(T::deserialize).transpose().map_err(|cause| {
-            Error::new(
-                Code::Configuration,
-                format_args!("{} in the network configuration: {cause}", path.join(".")),
-            )
-        })
+        self.at(path).value()
     }
 
-    /// Fails if the key asks for anything. Runtimes send empty values for what a pod does not use.
+    /// Fails if the key asks for anything.
     pub fn refuse(&self, path: &[&str], advice: &str) -> Result<()> {
-        match self.find(path).filter(|value| !is_empty(value)) {
-            Some(value) => Code::UnsupportedField
-                .fail(format_args!("{} = {value} is not supported; {advice}", path.join("."))),
-            None => Ok(()),
-        }
+        let section = self.at(path);
+        if section.is_empty() { Ok(()) } else { Err(section.unsupported(advice)) }
     }
 
-    fn find(&self, path: &[&str]) -> Option<&Value> {
-        path.iter().try_fold(&self.0, |value, &key| {
-            let object = value.as_object()?;
-            object.get(key).or_else(|| {
-                object.iter().find_map(|(name, value)| name.eq_ignore_ascii_case(key).then_some(value))
-            })
-        })
+    fn at(&self, path: &[&str]) -> Section<'_> {
+        path.iter().fold(self.root(), |section, key| section.child(key))
     }
 }
 
-fn is_empty(value: &Value) -> bool {
-    match value {
-        Value::Null => true,
-        Value::Bool(set) => !set,
-        Value::Number(number) => number.as_u64() == Some(0),
-        Value::String(text) => text.is_empty(),
-        Value::Array(items) => items.is_empty(),
-        Value::Object(fields) => fields.values().all(is_empty),
+impl From<Value> for Config {
+    fn from(object: Value) -> Config {
+        Config(object)
+    }
+}
+
+impl fmt::Display for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
     }
 }

@@ -28,12 +28,24 @@ pub enum Code {
 #[error("{message}")]
 pub struct Error {
     pub code: Code,
+    /// The way to the key at fault in the plugin's object, in any case. It may be empty, or end at an absent key.
+    pub key: Vec<String>,
+    /// Another plugin's code, which the runtime gets in place of ours.
+    relayed: Option<u32>,
     message: String,
 }
 
 impl Error {
     pub(crate) fn new(code: Code, message: impl Display) -> Error {
-        Error { code, message: message.to_string() }
+        Error { code, key: Vec::new(), relayed: None, message: message.to_string() }
+    }
+
+    pub(super) fn relayed(code: Option<u32>, message: String) -> Error {
+        Error { relayed: code, ..Error::new(Code::Internal, message) }
+    }
+
+    pub(super) fn number(&self) -> u32 {
+        self.relayed.unwrap_or(self.code as u32)
     }
 
     /// For `map_err`. `verb` completes "cannot ... PATH".
@@ -52,4 +64,14 @@ impl Code {
     pub(crate) fn fail<T>(self, message: impl Display) -> Result<T> {
         Err(Error::new(self, message))
     }
+}
+
+/// For CHECK.
+pub fn found<T>(thing: Option<T>, fault: impl Display) -> Result<T> {
+    thing.ok_or_else(|| Error::new(Code::CheckFailed, fault))
+}
+
+/// For CHECK.
+pub fn ensure(holds: bool, fault: impl Display) -> Result<()> {
+    found(holds.then_some(()), fault)
 }

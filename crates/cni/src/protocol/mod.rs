@@ -1,8 +1,11 @@
 //! The CNI protocol: environment and standard input in, one JSON document out. Knows no plugin.
 
 mod config;
+mod delegate;
 mod error;
+mod ports;
 mod report;
+mod section;
 mod target;
 mod version;
 
@@ -13,14 +16,21 @@ use podwire_model::Printable;
 use serde_json::{Value, json};
 
 pub use self::config::Config;
-pub use self::error::{Code, Error, Result};
-pub use self::report::Report;
-pub use self::target::{Arguments, Sandbox, Target};
+pub use self::delegate::Delegate;
+pub use self::error::{Code, Error, Result, ensure, found};
+pub use self::ports::host_port;
+pub use self::report::{Dns, Report, ReportedRoute};
+pub use self::section::Section;
+pub use self::target::{Arguments, Sandbox, Target, is_interface_name};
 use self::target::{require, variable};
-use self::version::Version;
+pub use self::version::Version;
 
 /// Called once the version, the network's name and the environment have been found valid.
 pub trait Plugin {
+    fn oldest_version(&self) -> Version {
+        Version::V0_3_0
+    }
+
     fn add(&self, config: &Config, target: &Target) -> Result<Report>;
     fn check(&self, config: &Config, target: &Target) -> Result<()>;
     /// Succeeds also when there is nothing, or nothing of ours, to remove.
@@ -51,11 +61,11 @@ pub fn serve(name: &str, plugin: &dyn Plugin) -> ExitCode {
             warn(format_args!(
                 "CNI plugin {name} {}, for CNI {}",
                 env!("CARGO_PKG_VERSION"),
-                Version::list()
+                plugin.oldest_version().list()
             ));
             Ok(None)
         }
-        "VERSION" => Ok(Some(versions())),
+        "VERSION" => Ok(Some(versions(plugin.oldest_version()))),
         command => call(plugin, command, &mut version),
     };
     let (document, status) = match outcome {
@@ -72,8 +82,8 @@ pub fn serve(name: &str, plugin: &dyn Plugin) -> ExitCode {
 fn call(plugin: &dyn Plugin, command: &str, version: &mut Version) -> Result<Option<Value>> {
     const ATTACHMENT: &[&str] = &["CNI_CONTAINERID", "CNI_IFNAME", "CNI_NETNS"];
     let (verb, since, variables) = match command {
-        "ADD" => (Verb::Add, Version::V0_3_0, ATTACHMENT),
-        "DEL" => (Verb::Delete, Version::V0_3_0, &ATTACHMENT[..2]),
+        "ADD" => (Verb::Add, Version::V0_1_0, ATTACHMENT),
+        "DEL" => (Verb::Delete, Version::V0_1_0, &ATTACHMENT[..2]),
         "CHECK" => (Verb::Check, Version::V0_4_0, ATTACHMENT),
         "STATUS" => (Verb::Status, Version::V1_1_0, &[][..]),
         "GC" => (Verb::CollectGarbage, Version::V1_1_0, &["CNI_PATH"][..]),
@@ -82,12 +92,12 @@ fn call(plugin: &dyn Plugin, command: &str, version: &mut Version) -> Result<Opt
             return Code::Environment.fail(format_args!("CNI_COMMAND {command:?} is none of {known}"));
         }
     };
-    let config = Config::read(io::stdin());
-    *version = config.as_ref().ok().and_then(|config| config.version().ok()).unwrap_or(*version);
+    let (config, oldest) = (Config::read(io::stdin()), plugin.oldest_version());
+    *version = config.as_ref().ok().and_then(|config| config.version(oldest).ok()).unwrap_or(*version);
     require(variables)?;
     let config = config?;
     config.network()?;
-    if config.version()? < since {
+    if config.version(oldest)? < since {
         return Code::IncompatibleVersion
             .fail(format_args!("{command} needs cniVersion {} or later", since.as_str()));
     }
@@ -101,19 +111,19 @@ fn call(plugin: &dyn Plugin, command: &str, version: &mut Version) -> Result<Opt
     Ok(None)
 }
 
-fn versions() -> Value {
+fn versions(oldest: Version) -> Value {
     let config = (!io::stdin().is_terminal()).then(|| Config::read(io::stdin()));
-    let asked = config.and_then(|config| config.and_then(|config| config.version()).ok());
+    let asked = config.and_then(|config| config.and_then(|config| config.version(oldest)).ok());
     json!({
         "cniVersion": asked.unwrap_or(Version::LATEST).as_str(),
-        "supportedVersions": Version::ALL.map(Version::as_str),
+        "supportedVersions": oldest.onwards().map(Version::as_str).collect::<Vec<_>>(),
     })
 }
 
 fn render_error(error: &Error, version: Version) -> Value {
     // containerd takes a failed DEL for a success if the message holds these words.
     let message = Printable(&error.to_string()).to_string().replace("not found", "missing");
-    json!({ "cniVersion": version.as_str(), "code": error.code as u32, "msg": message, "details": "" })
+    json!({ "cniVersion": version.as_str(), "code": error.number(), "msg": message, "details": "" })
 }
 
 /// To standard error, which the runtime or the agent logs. A closed one is no reason to stop.

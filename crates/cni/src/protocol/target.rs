@@ -33,11 +33,7 @@ impl Target {
                 "CNI_CONTAINERID {container_id:?} must start with a letter or digit and go on with those, '_', '.' and '-'"
             ));
         }
-        let forbidden = |c: char| c == '/' || c == ':' || c.is_whitespace();
-        if interface.len() > MAX_INTERFACE_BYTES
-            || matches!(&*interface, "." | "..")
-            || interface.contains(forbidden)
-        {
+        if !is_interface_name(&interface) {
             return Code::Environment.fail(format_args!(
                 "CNI_IFNAME {interface:?} must have 1 to {MAX_INTERFACE_BYTES} bytes, none of them '/', ':' or white space, \
                  and be neither '.' nor '..'"
@@ -51,12 +47,29 @@ impl Target {
         let bad =
             |cause| Error::new(Code::BadNamespace, format_args!("CNI_NETNS {path:?} is of no use: {cause}"));
         let netns = Netns::open(path).map_err(bad)?;
+        self.refuse_if_own(&netns)?;
+        Ok(Sandbox { rtnl: Rtnl::open_in(&netns).map_err(bad)?, netns })
+    }
+
+    /// For a plugin that never enters the namespace, and so takes any other path.
+    pub fn refuse_own_namespace(&self) -> Result<()> {
+        Netns::open(&self.netns_path).map_or(Ok(()), |netns| self.refuse_if_own(&netns))
+    }
+
+    fn refuse_if_own(&self, netns: &Netns) -> Result<()> {
+        let path = &self.netns_path;
         if netns.is_same(&Netns::current()?)? && !is_true(&variable("CNI_NETNS_OVERRIDE")) {
             return Code::BadNamespace
                 .fail(format_args!("CNI_NETNS {path:?} is the plugin's own namespace, not a pod's"));
         }
-        Ok(Sandbox { rtnl: Rtnl::open_in(&netns).map_err(bad)?, netns })
+        Ok(())
     }
+}
+
+pub fn is_interface_name(name: &str) -> bool {
+    (1..=MAX_INTERFACE_BYTES).contains(&name.len())
+        && !matches!(name, "." | "..")
+        && !name.contains(|c: char| matches!(c, '/' | ':' | '\0') || c.is_whitespace())
 }
 
 /// `CNI_ARGS`.

@@ -4,6 +4,7 @@ mod counters;
 mod expression;
 mod read;
 mod rule;
+mod shared;
 mod trace;
 mod transaction;
 
@@ -15,6 +16,7 @@ use ipnet::IpNet;
 use podwire_model::{Family, Name, addr};
 
 pub(crate) use rule::{Field, Rule};
+pub(crate) use shared::{Edit, Listed, SharedTable};
 pub use trace::Trace;
 pub(crate) use transaction::Transaction;
 

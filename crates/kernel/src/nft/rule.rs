@@ -3,8 +3,8 @@
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
-use netlink_bindings::nftables::CtKeys;
-use podwire_model::{Family, Protocol, addr};
+use netlink_bindings::nftables::{CtKeys, MetaKeys};
+use podwire_model::{Family, Mac, Protocol, addr};
 
 use super::expression::{REGISTER, VERDICT_REGISTER, number};
 use super::{Verdict, protocol_family};
@@ -78,10 +78,30 @@ impl Rule {
         Rule { family, expressions: Vec::new(), comment: None }
     }
 
+    /// `meta nfproto FAMILY`, with which a rule starts in a table of both families.
+    pub fn inet(family: Family) -> Rule {
+        Rule::new(family)
+            .typed(|e| drop(e.nested_data_meta().push_dreg(REGISTER).push_key(MetaKeys::Nfproto as u32)))
+            .compare(libc::NFT_CMP_EQ, &[protocol_family(family)])
+    }
+
     /// Takes any text, and keeps what cannot break out of the quotes that `nft` prints it in.
     pub fn comment(self, comment: &str) -> Rule {
-        let harmless = |c: &char| (c.is_ascii_graphic() || *c == ' ') && !matches!(c, '"' | '\\');
-        Rule { comment: Some(comment.chars().filter(harmless).take(LONGEST_COMMENT).collect()), ..self }
+        Rule { comment: Some(printable(comment).collect()), ..self }
+    }
+
+    /// Whether a comment in the kernel is `text`, or what [`Rule::comment`] makes of it.
+    pub fn comment_stands_for(comment: &str, text: &str) -> bool {
+        comment == text || comment.chars().eq(printable(text))
+    }
+
+    /// `ether saddr != MAC`, in a table of the bridge family.
+    pub fn not_from_mac(self, mac: Mac) -> Rule {
+        self.typed(|e| {
+            let payload = e.nested_data_payload().push_dreg(REGISTER);
+            payload.push_base(libc::NFT_PAYLOAD_LL_HEADER as u32).push_offset(6).push_len(6);
+        })
+        .compare(libc::NFT_CMP_NEQ, &mac.0)
     }
 
     pub fn is(self, field: Field, value: u32) -> Rule {
@@ -265,10 +285,20 @@ impl Rule {
         self.untyped(c"masq", &[(flags, &FULLY_RANDOM.to_be_bytes())])
     }
 
+    /// Changes a source port only if it is taken.
+    pub fn masquerade_keeping_ports(self) -> Rule {
+        self.untyped(c"masq", &[])
+    }
+
     pub(super) fn finish(self) -> Encoded {
         let fingerprint = addr::stable_hash(
             &[&self.expressions, self.comment.as_deref().unwrap_or_default().as_bytes()].concat(),
         );
         Encoded { expressions: self.expressions, comment: self.comment, fingerprint, handle: 0 }
     }
+}
+
+fn printable(comment: &str) -> impl Iterator<Item = char> {
+    let harmless = |c: &char| (c.is_ascii_graphic() || *c == ' ') && !matches!(c, '"' | '\\');
+    comment.chars().filter(harmless).take(LONGEST_COMMENT)
 }

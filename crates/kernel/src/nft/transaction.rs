@@ -18,7 +18,7 @@ use crate::{Error, Result};
 /// One attribute holds at most 64 KiB, and an element of ours takes less than 400 bytes.
 const ELEMENTS_PER_MESSAGE: usize = 160;
 /// Types of user data. `nft` prints the first, and passes over the second.
-const COMMENT: u8 = 0;
+pub(super) const COMMENT: u8 = 0;
 pub(super) const FINGERPRINT: u8 = 0x70;
 /// An element's attribute, which the bindings number one too low.
 pub(super) const KEY_END: u16 = 10;
@@ -35,7 +35,7 @@ impl Nft {
         if transaction.purposes.is_empty() {
             return Ok(false);
         }
-        transaction.frame(libc::NFNL_MSG_BATCH_END);
+        frame(&mut transaction.batch, libc::NFNL_MSG_BATCH_END);
         self.socket.send(&transaction.batch, |_, _| {}).map(|()| true).map_err(|cause| {
             let refusal = cause.get_ref().and_then(|inner| inner.downcast_ref::<Refusal>());
             match refusal.and_then(|refusal| transaction.purposes.get(refusal.index.checked_sub(1)?)) {
@@ -52,7 +52,7 @@ impl Nft {
 impl Transaction {
     pub fn new() -> Transaction {
         let mut transaction = Transaction { batch: Batch::default(), purposes: Vec::new() };
-        transaction.frame(libc::NFNL_MSG_BATCH_BEGIN);
+        frame(&mut transaction.batch, libc::NFNL_MSG_BATCH_BEGIN);
         transaction
     }
 
@@ -245,10 +245,6 @@ impl Transaction {
             write(out);
         });
     }
-
-    fn frame(&mut self, message: i32) {
-        self.batch.push(message as u16, 0, |out| out.extend([0, 0, 0, libc::NFNL_SUBSYS_NFTABLES as u8]));
-    }
 }
 
 impl Contents {
@@ -286,6 +282,11 @@ fn rule_of<'a>(out: &'a mut Vec<u8>, table: Table, chain: &str) -> PushRuleAttrs
     PushRuleAttrs::new(out).push_table_bytes(table.name.as_bytes()).push_chain_bytes(chain.as_bytes())
 }
 
-fn user_data(kind: u8, value: &[u8]) -> Vec<u8> {
+/// Begins or ends a transaction.
+pub(super) fn frame(batch: &mut Batch, message: i32) {
+    batch.push(message as u16, 0, |out| out.extend([0, 0, 0, libc::NFNL_SUBSYS_NFTABLES as u8]));
+}
+
+pub(super) fn user_data(kind: u8, value: &[u8]) -> Vec<u8> {
     [&[kind, value.len() as u8], value].concat()
 }

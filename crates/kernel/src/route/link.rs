@@ -176,6 +176,11 @@ impl Rtnl {
         self.set(index, "master", LinkAttribute::Controller(master))
     }
 
+    /// A link that is up refuses with `EBUSY` before Linux 6.2.
+    pub fn rename(&mut self, index: u32, name: &str) -> Result<()> {
+        self.set(index, "name", LinkAttribute::IfName(name.to_owned()))
+    }
+
     /// The kernel keeps up to 255 bytes.
     pub fn set_alias(&mut self, index: u32, alias: &str) -> Result<()> {
         self.set(index, "alias", LinkAttribute::IfAlias(alias.to_owned()))
@@ -197,7 +202,7 @@ impl Rtnl {
     }
 }
 
-fn about(index: u32, attributes: impl IntoIterator<Item = LinkAttribute>) -> LinkMessage {
+pub(super) fn about(index: u32, attributes: impl IntoIterator<Item = LinkAttribute>) -> LinkMessage {
     let mut message = LinkMessage::default();
     message.header.index = index;
     message.attributes.extend(attributes);

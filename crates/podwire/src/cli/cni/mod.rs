@@ -1,8 +1,23 @@
+//! `podwire cni`
+
+mod install;
+
 use std::process::ExitCode;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("not built yet")
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Install podwire as bridge, host-local, portmap, bandwidth and loopback, and keep the originals
+    Install(install::Args),
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    match args.command {
+        Command::Install(args) => install::run(args),
+    }
 }
