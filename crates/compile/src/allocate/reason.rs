@@ -168,8 +168,13 @@ impl Obstacle {
                 (format!("that is an external IP of the Service {other}"), ", or remove it there")
             }
             Obstacle::Holder((other, clash)) => {
-                let fix =
-                    if matches!(clash, Clash::Class) { "" } else { ", or change that to share this one" };
+                let fix = match clash {
+                    Clash::Class => "",
+                    Clash::NoKeys | Clash::Keys => ", or give both the same value there",
+                    Clash::Policies => ", or give both the same policy",
+                    Clash::Selectors => ", or use the policy Cluster in both",
+                    Clash::Port(..) => " or port",
+                };
                 (format!("the Service {other} has it, and {}", clash.words()), fix)
             }
         }

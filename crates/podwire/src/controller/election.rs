@@ -105,7 +105,7 @@ impl<'a> Election<'a> {
             () = self.keep_renewing(&until) => {}
             () = in_time => {}
         }
-        tracing::warn!("stopped writing, because the Lease {} was not renewed in time or is gone", self.name);
+        self.health.set(Role::CutOff("it was not renewed in time, or is gone; stopped writing".into()));
     }
 
     async fn keep_renewing(&self, until: &Cell<Instant>) {
