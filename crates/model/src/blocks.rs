@@ -1,7 +1,7 @@
 //! Pools of pod addresses, the blocks that nodes hold of them, and what an agent says about its own.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
@@ -22,16 +22,24 @@ pub const BLOCK_FINALIZER: &str = "podwire.io/in-use";
 pub const RETURNED_FILE: &str = "returned-blocks";
 pub const MAX_BLOCKS_PER_NODE: usize = 128;
 
-const NO_PLACE_FOR_PODS: [(&str, &str); 8] = [
-    ("0.0.0.0/8", "unspecified"),
-    ("127.0.0.0/8", "loopback"),
-    ("169.254.0.0/16", "link-local"),
-    ("224.0.0.0/4", "multicast"),
-    ("255.255.255.255/32", "broadcast"),
-    ("::/64", "unspecified, loopback or IPv4-mapped"),
-    ("fe80::/10", "link-local"),
-    ("ff00::/8", "multicast"),
+const NO_PLACE_FOR_PODS: [(IpNet, &str); 8] = [
+    (v4([0, 0, 0, 0], 8), "unspecified"),
+    (v4([127, 0, 0, 0], 8), "loopback"),
+    (v4([169, 254, 0, 0], 16), "link-local"),
+    (v4([224, 0, 0, 0], 4), "multicast"),
+    (v4([255; 4], 32), "broadcast"),
+    (v6(0, 64), "unspecified, loopback or IPv4-mapped"),
+    (v6(0xfe80, 10), "link-local"),
+    (v6(0xff00, 8), "multicast"),
 ];
+
+const fn v4([a, b, c, d]: [u8; 4], length: u8) -> IpNet {
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(a, b, c, d)), length)
+}
+
+const fn v6(first: u16, length: u8) -> IpNet {
+    IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(first, 0, 0, 0, 0, 0, 0, 0)), length)
+}
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -161,8 +169,7 @@ pub fn pod_capacity(range: IpNet) -> u64 {
 
 /// Why no pod can have an address of this range. Follows the range in a sentence.
 pub fn unfit_for_pods(range: IpNet) -> Option<String> {
-    let overlaps = |special: &str| special.parse().is_ok_and(|special| addr::overlap(range, special));
-    match NO_PLACE_FOR_PODS.iter().find(|(special, _)| overlaps(special)) {
+    match NO_PLACE_FOR_PODS.iter().find(|(special, _)| addr::overlap(range, *special)) {
         Some((_, what)) => Some(format!("has {what} addresses")),
         None => (pod_capacity(range) == 0).then(|| "has no room for a gateway and a pod".into()),
     }

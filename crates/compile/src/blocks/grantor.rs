@@ -18,7 +18,8 @@ use crate::cluster::Cluster;
 
 /// A step whose outcome the watch has not shown by then is taken again.
 const RETRY: Duration = Duration::from_secs(5);
-const LEAST_GRACE: Duration = Duration::from_secs(10);
+/// For a deleted Node's pods to end, or for the Node to register again.
+const LEAST_GRACE: Duration = Duration::from_secs(20);
 /// So that the view is brought up to date between rounds.
 const STEPS_PER_ROUND: usize = 32;
 
@@ -28,9 +29,7 @@ pub enum Step {
     Grant { node: Name, pool: Name, range: IpNet },
     /// Its node has returned it: delete it, finalizer and all.
     Release(PodBlock),
-    /// Its Node is gone: delete it, but leave the finalizer. A Node that comes back starts no pod in it.
-    Abandon(PodBlock),
-    /// The same as `Release`, if the API server confirms that there is no such Node.
+    /// Its Node is gone: the same, if the API server confirms that there is no such Node.
     Reclaim(PodBlock),
 }
 
@@ -60,8 +59,8 @@ pub struct Grantor {
     promised: BTreeMap<IpNet, Promise>,
     /// By UID: when a block was last deleted.
     deleted: BTreeMap<Name, Instant>,
-    /// By UID and whether it is terminating: since when a block has been seen so without its Node.
-    orphaned: BTreeMap<(Name, bool), Instant>,
+    /// By UID: since when a block has been seen without its Node.
+    orphaned: BTreeMap<Name, Instant>,
     /// By a pool's range: the block granted last. A returned one is then the last to be used again.
     cursors: BTreeMap<IpNet, IpNet>,
 }
@@ -207,7 +206,7 @@ impl Grantor {
     }
 
     fn take_back(&mut self, claims: &BTreeMap<Name, Claim>, now: Instant, stale: bool, round: &mut Round) {
-        let grace = Duration::from_secs(self.settings.pod_pools.idle_seconds.into()).max(LEAST_GRACE);
+        let grace = Duration::from_secs(2 * u64::from(self.settings.pod_pools.idle_seconds)).max(LEAST_GRACE);
         let orphaned_before = std::mem::take(&mut self.orphaned);
         for block in self.cluster.block_map.blocks().iter().map(|held| &held.block) {
             let step = if claims.get(&block.node).is_some_and(|claim| claim.returns.contains(&block.uid)) {
@@ -215,14 +214,12 @@ impl Grantor {
             } else if stale || self.cluster.nodes.contains_key(&block.node) {
                 continue;
             } else {
-                let state = (block.uid.clone(), block.terminating);
-                let since = orphaned_before.get(&state).copied().unwrap_or(now);
-                self.orphaned.insert(state, since);
-                match block.terminating {
-                    _ if now - since < grace => continue,
-                    true => Step::Reclaim,
-                    false => Step::Abandon,
+                let since = orphaned_before.get(&block.uid).copied().unwrap_or(now);
+                self.orphaned.insert(block.uid.clone(), since);
+                if now - since < grace {
+                    continue;
                 }
+                Step::Reclaim
             };
             if round.steps.len() < STEPS_PER_ROUND && !self.deleted.contains_key(&block.uid) {
                 self.deleted.insert(block.uid.clone(), now);

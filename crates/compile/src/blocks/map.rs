@@ -21,7 +21,8 @@ const RETURNS: &str = "its node returns it once it is empty, so delete any pod t
 pub enum Standing {
     /// Routed, and new pods get its addresses.
     Open,
-    /// Routed for the pods that it has: it is deleted, in no pool, or has a rival of about its age.
+    /// Routed for the pods that it has: it is deleted, in no pool, older than its Node, or has a rival of
+    /// about its age.
     Draining,
     /// Not routed.
     Refused,
@@ -90,7 +91,7 @@ impl BlockMap {
         blocks.sort_by_key(|block| (&block.node, block.created, block.range));
         for block in blocks {
             // A block that no node would ever use takes nothing from others.
-            if map.enter(block) {
+            if map.enter(block, nodes.get(&block.node)) {
                 owners.push((block.range, Owner::Block(map.blocks.len() - 1)));
             }
         }
@@ -98,6 +99,7 @@ impl BlockMap {
         map.taken = owners.iter().map(|&(range, _)| range).collect();
         map.warn_of_holes(&owners);
         map.judge(&owners);
+        map.warn_of_strays();
         map
     }
 
@@ -123,12 +125,17 @@ impl BlockMap {
     }
 
     /// Says whether it has the shape of a block.
-    fn enter(&mut self, block: &PodBlock) -> bool {
+    fn enter(&mut self, block: &PodBlock, node: Option<&Node>) -> bool {
         let range = block.range;
         let pool = self.pools.iter().find(|pool| pool.ranges.iter().any(|outer| outer.contains(&range)));
         let pool = pool.map(|pool| pool.spec.name.clone());
-        let standing = if pool.is_some() && !block.terminating { Standing::Open } else { Standing::Draining };
-        let in_pool = pool.is_some();
+        // An earlier Node of that name may have returned it, and the controller be about to act on that.
+        let is_inherited = node.is_some_and(|node| block.created < node.created);
+        let standing = if pool.is_some() && !block.terminating && !is_inherited {
+            Standing::Open
+        } else {
+            Standing::Draining
+        };
         self.blocks.push(Held { block: block.clone(), pool, standing });
 
         let largest = *BlockSize::limits(Family::of_range(range)).start();
@@ -136,10 +143,6 @@ impl BlockMap {
         if let Some(fault) = unfit_for_pods(range).or(too_large) {
             self.refuse(self.blocks.len() - 1, "InvalidRange", &fault);
             return false;
-        } else if !in_pool {
-            let cause = format!("{range} is in no pool, so no new pod gets an address of it");
-            let fix = format!("bring the pool back, or else {RETURNS}");
-            self.problems.push(problem(Kind::PodBlock, &block.name, "OutsidePools", cause, &fix));
         }
         true
     }
@@ -165,6 +168,16 @@ impl BlockMap {
                 let fix = "keep pools apart from --cluster-cidr, the Service ranges and the nodes' networks";
                 self.problems.push(problem(Kind::PodPool, &pool.spec.name, "PoolHasHoles", cause, fix));
             }
+        }
+    }
+
+    fn warn_of_strays(&mut self) {
+        for Held { block, .. } in
+            self.blocks.iter().filter(|it| it.pool.is_none() && it.standing != Standing::Refused)
+        {
+            let cause = format!("{} is in no pool, so no new pod gets an address of it", block.range);
+            let fix = format!("bring the pool back, or else {RETURNS}");
+            self.problems.push(problem(Kind::PodBlock, &block.name, "OutsidePools", cause, &fix));
         }
     }
 

@@ -6,6 +6,7 @@
 //!
 //! - the API server takes a block's name once, and a block that overlaps an earlier one is never used;
 //! - a PodBlock outlives its deletion until its node has returned it by UID, or its Node is gone;
+//! - a Node starts no pod in a block that is older than itself;
 //! - a node stores what it returns before it says so, and admits no pod to such a block.
 
 mod grantor;

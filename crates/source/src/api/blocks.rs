@@ -14,7 +14,7 @@ impl Api {
     /// False if the range has a PodBlock already.
     pub async fn create_block(&self, node: &str, pool: &str, range: IpNet) -> Result<bool> {
         let rule = rule("create", Kind::PodBlock);
-        // No owner: the garbage collector would delete the blocks of a Node that only registers anew.
+        // No owner: the garbage collector would only delete it, and leave the finalizer.
         let block = json!({
             "apiVersion": rule.api_version(),
             "kind": Kind::PodBlock,
@@ -27,19 +27,13 @@ impl Api {
         }
     }
 
-    /// The finalizer keeps it.
-    pub async fn delete_block(&self, block: &PodBlock) -> Result<()> {
-        let name = ObjectName::global(block.name.clone());
-        match self.delete(rule("delete", Kind::PodBlock), &name, &json!({"uid": block.uid})).await {
-            Err(error) if error.code() == Some(409) => Ok(()),
-            outcome => outcome,
-        }
-    }
-
     /// Frees the range for another node.
     pub async fn release_block(&self, block: &PodBlock) -> Result<()> {
-        self.delete_block(block).await?;
         let name = ObjectName::global(block.name.clone());
+        match self.delete(rule("delete", Kind::PodBlock), &name, &json!({"uid": block.uid})).await {
+            Err(error) if error.code() == Some(409) => return Ok(()),
+            outcome => outcome?,
+        }
         let Some(found) = self.get(rule("get", Kind::PodBlock), &name).await? else { return Ok(()) };
         let metadata = &found["metadata"];
         if metadata["uid"] != block.uid.as_str() {

@@ -100,7 +100,6 @@ async fn take(step: &Step, api: &Api) -> api::Result<bool> {
         Step::Grant { node, pool, range } => api.create_block(node, pool, *range).await,
         Step::Reclaim(block) if api.has_node(&block.node).await? => Ok(false),
         Step::Release(block) | Step::Reclaim(block) => api.release_block(block).await.map(|()| true),
-        Step::Abandon(block) => api.delete_block(block).await.map(|()| true),
     }
 }
 
@@ -108,8 +107,7 @@ fn describe(step: &Step) -> String {
     let text = match step {
         Step::Grant { node, pool, range } => format!("Node {node} gets {range} of PodPool {pool}"),
         Step::Release(block) => format!("Node {} returns {}", block.node, block.range),
-        Step::Abandon(block) => format!("{} is closed, as Node {} is gone", block.range, block.node),
-        Step::Reclaim(block) => format!("{} is free again, as Node {} stays gone", block.range, block.node),
+        Step::Reclaim(block) => format!("{} is free again, as Node {} is gone", block.range, block.node),
     };
     Printable(&text).to_string()
 }
