@@ -48,7 +48,11 @@ impl<T> Given<T> {
 #[serde(rename_all = "camelCase")]
 pub enum Role {
     Pods,
+    /// Of pod addresses, which nodes take in blocks.
+    Pool,
     Services,
+    /// Of load-balancer addresses.
+    Balancers,
     Nodes,
     /// In use elsewhere.
     Avoid,
@@ -58,7 +62,9 @@ impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Role::Pods => "pods",
+            Role::Pool => "pool",
             Role::Services => "services",
+            Role::Balancers => "balancers",
             Role::Nodes => "nodes",
             Role::Avoid => "avoid",
         })
@@ -74,13 +80,18 @@ pub struct Range {
     pub origin: String,
     /// It only spans the addresses that were seen. The real range may be larger.
     pub observed: bool,
+    /// The length of its blocks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_prefix: Option<Given<u8>>,
+    /// A pool that is not for all.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub some_namespaces: bool,
 }
 
 impl Range {
     pub fn new(role: Role, range: IpNet, origin: impl fmt::Display) -> Range {
-        Range { role, range, origin: origin.to_string(), observed: false, node_prefix: None }
+        let origin = origin.to_string();
+        Range { role, range, origin, observed: false, node_prefix: None, some_namespaces: false }
     }
 
     pub fn family(&self) -> Family {
@@ -106,6 +117,8 @@ pub struct Usage {
     pub services: Option<u32>,
     /// Each node's podCIDRs.
     pub blocks: Vec<(IpNet, Name)>,
+    /// What nodes hold of pools.
+    pub pool_blocks: Vec<IpNet>,
 }
 
 impl AddressPlan {
@@ -113,10 +126,12 @@ impl AddressPlan {
         self.ranges.iter().filter(move |range| range.role == role)
     }
 
-    /// What `other` says takes the place of what this says in the same family. Ranges to avoid add up.
+    /// What `other` says takes the place of what this says in the same family. Pools and ranges to
+    /// avoid add up.
     pub fn overlay(&mut self, other: AddressPlan) {
         let replaced = |old: &Range| {
-            old.role != Role::Avoid && other.of(old.role).any(|new| new.family() == old.family())
+            matches!(old.role, Role::Pods | Role::Services | Role::Nodes)
+                && other.of(old.role).any(|new| new.family() == old.family())
         };
         for old in self.ranges.extract_if(.., |old| replaced(old)) {
             let family = old.family();
@@ -126,7 +141,7 @@ impl AddressPlan {
             self.node_prefixes.retain(|(old, _)| old != family);
             self.ranges
                 .iter_mut()
-                .filter(|old| old.family() == *family)
+                .filter(|old| old.role == Role::Pods && old.family() == *family)
                 .for_each(|old| old.node_prefix = None);
         }
         self.ranges.extend(other.ranges);

@@ -20,7 +20,11 @@ pub fn relocate(plan: &AddressPlan, range: &Range) -> String {
 
 /// For a range that should have this length.
 pub fn resize(plan: &AddressPlan, range: &Range, length: u8) -> String {
-    let what = if range.role == Role::Pods { "pods" } else { "Services" };
+    let what = match range.role {
+        Role::Pods => "pods",
+        Role::Pool => "the pool",
+        _ => "Services",
+    };
     let running = plan.usage.is_some();
     let wider = IpNet::new(range.range.addr(), length).map(|wider| wider.trunc()).ok().filter(|&wider| {
         let mut spoken_for =
@@ -41,6 +45,7 @@ pub fn resize(plan: &AddressPlan, range: &Range, length: u8) -> String {
     let cost = match range.role {
         _ if !running => "",
         Role::Pods => "; in a running cluster, every node must then join anew",
+        Role::Pool => "; in a running cluster, its pods must then be made anew",
         _ => "; in a running cluster, add it as a ServiceCIDR and create the Services anew",
     };
     format!("give {what} {free}, {size}{cost}")
@@ -50,6 +55,7 @@ pub fn resize(plan: &AddressPlan, range: &Range, length: u8) -> String {
 fn sufficient_length(plan: &AddressPlan, range: &Range) -> u8 {
     let (unit, wanted, customary) = match range.role {
         Role::Pods => (prefix(range), plan.wanted.nodes.as_ref().map(|nodes| u128::from(nodes.value)), 8),
+        Role::Pool => return range.range.prefix_len(),
         _ => (
             range.range.max_prefix_len(),
             plan.wanted.services.as_ref().map(|it| u128::from(it.value) + 2),

@@ -4,10 +4,12 @@ use std::fmt;
 
 use ipnet::IpNet;
 use podwire_model::Family;
+use podwire_model::blocks::MAX_BLOCKS_PER_NODE;
 use podwire_model::plan::{AddressPlan, Range, Role};
 use serde::Serialize;
 
-use super::space::{bits, host_bits, power_less};
+use super::pools::{self, per_block};
+use super::space::{host_bits, power_less};
 
 /// Of a node's block: the first and the last address, and the gateway.
 pub(super) const KEPT_PER_BLOCK: u8 = 3;
@@ -78,6 +80,7 @@ impl Capacity {
 
 pub(super) fn measure(plan: &AddressPlan) -> Capacity {
     let (mut nodes, mut per_node, mut services) = (Vec::new(), Vec::new(), Vec::new());
+    let mut pods = Vec::new();
     let max_pods = super::max_pods(plan);
     per_node.push(limit(max_pods.value.into(), format!("maxPods ({})", max_pods.origin), &[]));
     for family in Family::BOTH {
@@ -87,23 +90,39 @@ pub(super) fn measure(plan: &AddressPlan) -> Capacity {
             |role, range: ipnet::IpNet| role == Role::Nodes && range.prefix_len() == range.max_prefix_len();
         let declared =
             |role| of(role).filter(|it| !it.observed && !is_machine(role, it.range)).collect::<Vec<_>>();
-        nodes.extend(blocks(&declared(Role::Pods)));
+        // Of a pod range that is known only in part, so is the sum with the pools.
+        let pools = Vec::from_iter(pools::general(plan, family));
+        let is_known = of(Role::Pods).all(|range| !range.observed);
+        let sources = [declared(Role::Pods), if is_known { pools.clone() } else { Vec::new() }].concat();
+        nodes.extend(blocks(&sources));
         nodes.extend(addresses(&declared(Role::Nodes), family));
         services.extend(addresses(&declared(Role::Services), family));
-        if let Some(range) = of(Role::Pods).max_by_key(|range| prefix(range)) {
-            let count = power_less(bits(family).saturating_sub(prefix(range)), KEPT_PER_BLOCK);
-            per_node.push(limit(count, format!("the addresses in a node's /{}", prefix(range)), &[range]));
+        let smallest = of(Role::Pods).max_by_key(|range| prefix(range));
+        if !pools.is_empty() {
+            let count = pools::per_node(&pools).saturating_add(smallest.map_or(0, per_block));
+            per_node.push(limit(
+                count,
+                format!("the {MAX_BLOCKS_PER_NODE} {family} blocks that a node may have"),
+                &pools,
+            ));
+            let held = sources.iter().map(|range| block_count(range).saturating_mul(per_block(range)));
+            let reason = format!("the addresses in the blocks of {}", listed(&sources));
+            pods.extend(is_known.then(|| limit(held.fold(0, u128::saturating_add), reason, &sources)));
+        } else if let Some(range) = smallest {
+            let reason = format!("the addresses in a node's /{}", prefix(range));
+            per_node.push(limit(per_block(range), reason, &[range]));
         }
     }
     let usage = plan.usage.clone().unwrap_or_default();
-    let has_blocks = nodes.iter().any(|limit| limit.role == Some(Role::Pods));
+    let has_blocks = nodes.iter().any(|limit| matches!(limit.role, Some(Role::Pods | Role::Pool)));
     let nodes = Room::new(nodes, has_blocks, usage.nodes);
     let pods_per_node = Room::new(per_node, true, usage.pods_on_fullest_node);
     let product = nodes.fits.zip(pods_per_node.fits).and_then(|(nodes, each)| {
         let plural = if nodes.0 == 1 { "" } else { "s" };
         Some(limit(nodes.0.checked_mul(each.0)?, format!("{nodes} node{plural} of {each}"), &[]))
     });
-    let pods = Room::new(Vec::from_iter(product), true, usage.pods);
+    pods.extend(product);
+    let pods = Room::new(pods, true, usage.pods);
     Capacity { nodes, pods_per_node, pods, services: Room::new(services, true, usage.services) }
 }
 
@@ -114,14 +133,20 @@ fn limit(count: u128, reason: String, ranges: &[&Range]) -> Limit {
 
 /// The length of each node's block in a pod range of a settled plan.
 pub(super) fn prefix(range: &Range) -> u8 {
-    range.node_prefix.as_ref().map_or(0, |prefix| prefix.value)
+    let given = range.node_prefix.as_ref().map_or(0, |prefix| prefix.value);
+    // A pool that is smaller than a block is one block.
+    if range.role == Role::Pool { given.max(range.range.prefix_len()) } else { given }
+}
+
+fn block_count(range: &Range) -> u128 {
+    match prefix(range).checked_sub(range.range.prefix_len()) {
+        Some(exponent) if prefix(range) <= range.range.max_prefix_len() => power_less(exponent, 0),
+        _ => 0,
+    }
 }
 
 fn blocks(ranges: &[&Range]) -> Option<Limit> {
-    let count = |range: &&Range| match prefix(range).checked_sub(range.range.prefix_len()) {
-        Some(exponent) if prefix(range) <= range.range.max_prefix_len() => power_less(exponent, 0),
-        _ => 0,
-    };
+    let count = |range: &&Range| block_count(range);
     let reason = match ranges {
         [] => return None,
         [only] => format!("the /{} blocks in {}", prefix(only), only.range),

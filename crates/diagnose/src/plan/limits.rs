@@ -6,7 +6,7 @@ use podwire_model::plan::{AddressPlan, Given, Installer, Range, Role};
 use super::advice::resize;
 use super::capacity::{Capacity, Count, KEPT_PER_BLOCK, Room, prefix};
 use super::space::{self, bits, bits_for};
-use super::{Evidence, Finding, Severity, noun};
+use super::{Evidence, Finding, Severity, noun, pools};
 
 /// The node allocator keeps a bitmap of IPv6 blocks, and kubeadm holds IPv4 to the same size.
 pub(super) const MAX_BLOCK_BITS: u8 = 16;
@@ -15,7 +15,7 @@ pub(super) const MAX_SERVICE_BITS: u8 = 20;
 /// Cluster DNS takes the tenth address.
 const MIN_SERVICE_BITS: u8 = 4;
 /// A cluster that uses this many tenths of something is warned.
-const NEARLY_FULL: u128 = 8;
+pub(super) const NEARLY_FULL: u128 = 8;
 
 pub(super) fn find(plan: &AddressPlan, capacity: &Capacity) -> Vec<Finding> {
     let mut findings: Vec<Finding> = plan.of(Role::Pods).filter_map(|range| blocks(plan, range)).collect();
@@ -40,19 +40,21 @@ pub(super) fn find(plan: &AddressPlan, capacity: &Capacity) -> Vec<Finding> {
 pub(super) fn host_bits(range: &Range) -> Option<Finding> {
     // People name a network by the address that they have in it.
     let meant = range.range.trunc();
-    (meant != range.range && matches!(range.role, Role::Pods | Role::Services)).then(|| Finding {
-        evidence: vec![Evidence::of(range)],
-        symptom: Some(format!(
-            "it means {} to {}, which may not be what was intended",
-            meant.network(),
-            meant.broadcast()
-        )),
-        fix: Some(format!("write {meant}")),
-        ..Finding::new(
-            Severity::Warning,
-            "host-bits",
-            format_args!("{} does not start at its first address", noun(range.role)),
-        )
+    (meant != range.range && matches!(range.role, Role::Pods | Role::Pool | Role::Services)).then(|| {
+        Finding {
+            evidence: vec![Evidence::of(range)],
+            symptom: Some(format!(
+                "it means {} to {}, which may not be what was intended",
+                meant.network(),
+                meant.broadcast()
+            )),
+            fix: Some(format!("write {meant}")),
+            ..Finding::new(
+                Severity::Warning,
+                "host-bits",
+                format_args!("{} does not start at its first address", noun(range.role)),
+            )
+        }
     })
 }
 
@@ -103,7 +105,7 @@ fn blocks(plan: &AddressPlan, range: &Range) -> Option<Finding> {
             format!("{who}, since the two lengths may differ by {MAX_BLOCK_BITS} at most"),
             fix,
         )
-    } else if addresses < max_pods.value.into() {
+    } else if addresses < max_pods.value.into() && pools::general(plan, family).next().is_none() {
         evidence.push(Evidence::new("maxPods", max_pods.value, &max_pods.origin));
         let title = format!(
             "a node has addresses for {} pods, and takes {}",
@@ -172,9 +174,11 @@ fn several_pod_ranges(plan: &AddressPlan, family: Family) -> Option<Finding> {
 }
 
 fn families(plan: &AddressPlan) -> Option<Finding> {
-    let has = |role, family| plan.of(role).any(|range| range.family() == family);
-    let services = plan.of(Role::Services).find(|range| !has(Role::Pods, range.family()))?;
-    let (pods, family) = (plan.of(Role::Pods).next()?, services.family());
+    // Nodes with podCIDRs have those families, whatever the pools have.
+    let role = if plan.of(Role::Pods).next().is_some() { Role::Pods } else { Role::Pool };
+    let has = |family| plan.of(role).any(|range| range.family() == family && !range.some_namespaces);
+    let services = plan.of(Role::Services).find(|range| !has(range.family()))?;
+    let (pods, family) = (plan.of(role).find(|range| !range.some_namespaces)?, services.family());
     Some(Finding {
         evidence: vec![Evidence::of(pods), Evidence::of(services)],
         symptom: Some(format!("{family} Services never have an endpoint, and refuse every connection")),
@@ -212,6 +216,9 @@ fn shortage(plan: &AddressPlan, what: &str, room: &Room, wanted: Option<&Given<u
     };
     let larger = |range: &Range, unit: u8, count| resize(plan, range, unit.saturating_sub(bits_for(count)));
     let (symptom, fix) = match first.ranges.first().map(|range| (range.role, range)) {
+        _ if first.ranges.iter().any(|range| range.role == Role::Pool) => {
+            (pools::FULL.0, pools::FULL.1.into())
+        }
         Some((Role::Pods, range)) => (
             "further nodes get no podCIDR, show the Event CIDRNotAvailable, and start no pods",
             larger(range, prefix(range), need),
@@ -239,9 +246,11 @@ fn shortage(plan: &AddressPlan, what: &str, room: &Room, wanted: Option<&Given<u
 fn unchecked(plan: &AddressPlan) -> Vec<Finding> {
     let mut notes: Vec<_> =
         plan.gaps.iter().map(|gap| Finding::new(Severity::Note, "unchecked", gap)).collect();
+    let has_pool = plan.of(Role::Pool).any(|range| !range.some_namespaces);
     for (role, flag) in [(Role::Pods, "--pods"), (Role::Services, "--services"), (Role::Nodes, "--nodes")] {
         let title = match plan.of(role).map(|range| range.observed).min() {
             Some(false) => continue,
+            None if role == Role::Pods && has_pool => continue,
             Some(true) => {
                 format!("{} is checked only as far as it is in use; {flag} gives all of it", noun(role))
             }
@@ -249,7 +258,7 @@ fn unchecked(plan: &AddressPlan) -> Vec<Finding> {
         };
         notes.push(Finding::new(Severity::Note, "unchecked", title));
     }
-    if uses_kubeadm(plan) && plan.of(Role::Pods).next().is_none() {
+    if uses_kubeadm(plan) && plan.of(Role::Pods).next().is_none() && !has_pool {
         notes.push(Finding {
             symptom: Some("nodes get no podCIDR, so podwire starts no pods".into()),
             fix: Some("set networking.podSubnet; --suggest proposes one".into()),

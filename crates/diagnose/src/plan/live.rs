@@ -62,9 +62,11 @@ fn declared(facts: &Facts) -> AddressPlan {
     plan.max_pods = limits
         .max_by_key(|(limit, _)| *limit)
         .map(|(limit, node)| Given::new(limit, format_args!("Node {node}")));
-    let gaps =
-        [Kind::Node, Kind::Service, Kind::ServiceCIDR].into_iter().filter_map(|kind| facts.gap(kind, ""));
+    let gaps = [Kind::Node, Kind::Service, Kind::ServiceCIDR, Kind::PodPool, Kind::PodBlock]
+        .into_iter()
+        .filter_map(|kind| facts.gap(kind, ""));
     plan.gaps = gaps.map(|gap| gap.cause.clone()).collect();
+    super::pools::declare(facts, &mut plan);
     plan
 }
 
@@ -85,6 +87,7 @@ fn usage(facts: &Facts) -> Usage {
             facts.services.iter().filter(|service| !service.cluster_ips.is_empty()).count(),
         ),
         blocks: blocks.collect(),
+        pool_blocks: facts.pod_blocks.iter().map(|block| block.range).collect(),
     }
 }
 

@@ -5,6 +5,7 @@ mod capacity;
 mod limits;
 mod live;
 mod overlaps;
+mod pools;
 mod space;
 mod suggest;
 #[cfg(test)]
@@ -70,6 +71,7 @@ pub fn check(plan: &AddressPlan) -> Report {
     let capacity = capacity::measure(&plan);
     findings.extend(overlaps::find(&plan));
     findings.extend(limits::find(&plan, &capacity));
+    findings.extend(pools::find(&plan));
     findings.sort_by_key(|finding| finding.severity);
     let ok = findings.iter().all(|finding| finding.severity != Severity::Error);
     Report { ok, ranges: plan.ranges, capacity, findings }
@@ -85,7 +87,8 @@ fn settle(plan: &AddressPlan) -> AddressPlan {
         }
     }
     settled.ranges.sort_by_key(|range| (range.range, range.role));
-    settled.ranges.dedup_by_key(|range| (range.range, range.role));
+    // Two pools with one range are a fault, and any other range is only said twice.
+    settled.ranges.dedup_by_key(|it| (it.range, it.role, (it.role == Role::Pool).then(|| it.origin.clone())));
     settled.max_pods = Some(max_pods(plan));
     settled
 }
@@ -124,7 +127,9 @@ impl Evidence {
 fn noun(role: Role) -> &'static str {
     match role {
         Role::Pods => "the pod range",
+        Role::Pool => "the pod pool",
         Role::Services => "the Service range",
+        Role::Balancers => "the load-balancer range",
         Role::Nodes => "the nodes' network",
         Role::Avoid => "a network that is in use",
     }

@@ -50,20 +50,55 @@ fn between(plan: &AddressPlan, first: &Range, second: &Range) -> Option<Finding>
         (Role::Services, Role::Avoid) => format!(
             "connections from pods and nodes to hosts in {shared} time out, or end at the Service that has that address"
         ),
+        (Role::Pods, Role::Pool) => format!(
+            "a Node that joins can get a podCIDR in {shared} where another node has a block; podwire then leaves that \
+             podCIDR unused, and the pool has fewer blocks than it seems to"
+        ),
+        (Role::Pool, Role::Pool) => {
+            "podwire refuses the younger of the two ranges, and no node gets a block of it".into()
+        }
+        (Role::Pool, Role::Services) => {
+            format!("podwire skips the blocks in {shared}, so the pool has fewer than it seems to")
+        }
+        (Role::Pool, Role::Nodes | Role::Avoid) => format!(
+            "once a node gets a block in {shared}, pods and nodes cannot reach the machines and routers that are there"
+        ),
+        (Role::Pods | Role::Pool | Role::Services, Role::Balancers) => format!(
+            "the addresses in {shared} are claimed twice, so a load balancer there gets none or takes another's traffic"
+        ),
+        // On layer 2 they belong in the nodes' network, only not on a node.
+        (Role::Balancers, Role::Nodes) if second.observed || space::host_bits(second.range) == 0 => {
+            return Some(Finding {
+                evidence: vec![Evidence::of(first), Evidence::of(second)],
+                symptom: Some(
+                    "none while podwire knows the Node; other machines there would lose their traffic".into(),
+                ),
+                fix: Some("keep load-balancer addresses apart from those that machines get".into()),
+                ..Finding::new(Severity::Warning, "overlap", "the load-balancer range has a node's address")
+            });
+        }
         (Role::Nodes, Role::Avoid) => return Some(nodes_among_others(plan, first, second)),
         // Kubernetes lets ServiceCIDRs overlap, and the others are not the cluster's to hand out.
         _ => return None,
     };
     let title = match first.role == second.role {
+        true if first.role == Role::Pool => "two pod pools overlap".into(),
         true => "two pod ranges overlap".into(),
         false => format!("{} {} {}", noun(first.role), relation(first, second), noun(second.role)),
     };
-    // Of a pod and a Service range, the second is the easier to change.
-    let moved = if second.role == Role::Services && !must_move(plan, first) { second } else { first };
+    // A pool is the easiest to change, and then a Service range.
+    let fix = match (first.role, second.role) {
+        (_, Role::Balancers) => {
+            "give load balancers addresses that the network outside routes to the nodes".into()
+        }
+        (_, Role::Pool) => relocate(plan, second),
+        (Role::Pods, Role::Services) if !must_move(plan, first) => relocate(plan, second),
+        _ => relocate(plan, first),
+    };
     Some(Finding {
         evidence: vec![Evidence::of(first), Evidence::of(second)],
         symptom: Some(symptom),
-        fix: Some(relocate(plan, moved)),
+        fix: Some(fix),
         ..Finding::new(Severity::Error, "overlap", title)
     })
 }
@@ -114,7 +149,7 @@ fn onset(pods: &Range, other: &Range) -> String {
 
 /// With what is spoken for in every network, or in many.
 fn with_the_world(plan: &AddressPlan, range: &Range) -> Option<Finding> {
-    if !matches!(range.role, Role::Pods | Role::Services) {
+    if !matches!(range.role, Role::Pods | Role::Pool | Role::Services) {
         return None;
     }
     let meets = |other| overlap(range.range, other);

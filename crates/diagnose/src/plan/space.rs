@@ -88,6 +88,8 @@ pub fn free_range(
     let customary = match (role, family) {
         (Role::Pods, Family::V4) => v4(10, 244, 16),
         (Role::Pods, Family::V6) => v6(0xfd00, 0x10, 0x244, 48),
+        (Role::Pool, Family::V4) => v4(10, 32, 16),
+        (Role::Pool, Family::V6) => v6(0xfd00, 0x10, 0x32, 48),
         (_, Family::V4) => v4(10, 96, 16),
         (_, Family::V6) => v6(0xfd00, 0x10, 0x96, 48),
     };

@@ -38,7 +38,7 @@ pub fn suggest(plan: &AddressPlan, families: &[Family]) -> Result<AddressPlan, S
 
     let old = super::settle(plan);
     let mut new = AddressPlan { usage: None, ..old.clone() };
-    new.ranges.retain(|range| matches!(range.role, Role::Nodes | Role::Avoid));
+    new.ranges.retain(|range| !matches!(range.role, Role::Pods | Role::Services));
     for &family in families {
         // A /56 for pods and a /112 for Services are the customary least in IPv6.
         let least = if family == Family::V4 { 0 } else { 8 };

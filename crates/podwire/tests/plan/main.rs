@@ -90,6 +90,31 @@ fn plans_from_installers_configurations() {
 }
 
 #[test]
+fn plans_with_pools() {
+    let resource = |kind: &str, name: &str, spec: Value| json!({"apiVersion": "podwire.io/v1alpha1", "kind": kind, "metadata": {"name": name, "uid": "1"}, "spec": spec});
+    let mut cluster: Value =
+        serde_json::from_str(&dump([("192.168.1.10".into(), "10.42.0.0/28".into())])).unwrap();
+    cluster["items"].as_array_mut().unwrap().extend([
+        resource("PodPool", "more", json!({"ranges": ["10.32.0.0/22"]})),
+        resource("PodPool", "blue", json!({"ranges": ["10.40.0.0/28"], "namespaces": ["blue"]})),
+        resource("PodPool", "twin", json!({"ranges": ["10.32.3.0/24"], "namespaces": ["red"]})),
+        resource("PodBlock", "10-40-0-0-28", json!({"range": "10.40.0.0/28", "node": "node-0"})),
+        resource("IPAddressPool", "public", json!({"addresses": ["192.168.1.8-192.168.1.19"]})),
+    ]);
+    let told = transcript(&[
+        (
+            "--pod-pool 10.32.0.0/16,fd00:32::/64 --services 10.96.0.0/12 --nodes 192.168.1.0/24 --load-balancers 192.168.1.192/27",
+            "",
+        ),
+        ("--pods 10.244.0.0/20 --node-prefix 28 --pod-pool 10.32.0.0/20 --pods 10000", ""),
+        ("--pods 10.0.0.0/12 --pod-pool 10.8.0.0/16 --block-size 31 --load-balancers 10.1.0.0/30", ""),
+        ("--pod-pool 10.32.0.0/16 --block-size 122", ""),
+        ("-f - --pods 10.42.0.0/20", &cluster.to_string()),
+    ]);
+    insta::assert_snapshot!(told);
+}
+
+#[test]
 fn suggestions() {
     let told = transcript(&[
         ("--suggest --nodes 500 --max-pods 250 --avoid 10.128.0.0/9 --families dual", ""),

@@ -5,6 +5,8 @@ use std::net::IpAddr;
 use anyhow::{Result, bail};
 use ipnet::IpNet;
 use podwire_model::Family;
+use podwire_model::balancer::AddressRange;
+use podwire_model::blocks::BlockSize;
 use podwire_model::plan::{AddressPlan, Given, Range, Role};
 
 use crate::cli::lab::Families;
@@ -17,6 +19,15 @@ pub struct Flags {
     /// The length of each node's block of the pod range; one for each family [default: 24,64]
     #[arg(long, value_name = "LENGTH", value_delimiter = ',', value_parser = length)]
     node_prefix: Vec<u8>,
+    /// Ranges from which podwire gives nodes blocks as they need them, as in the chart's podPools.ranges
+    #[arg(long, value_name = "RANGE", value_delimiter = ',', value_parser = range)]
+    pod_pool: Vec<IpNet>,
+    /// The length of those blocks; one for each family [default: 26,122]
+    #[arg(long, value_name = "LENGTH", value_delimiter = ',', value_parser = length, requires = "pod_pool")]
+    block_size: Vec<u8>,
+    /// Addresses for Services of type LoadBalancer, as in the chart's loadBalancer.addresses
+    #[arg(long, value_name = "RANGE|FIRST-LAST", value_delimiter = ',')]
+    load_balancers: Vec<AddressRange>,
     /// The Service range of each family, or how many Services must fit
     #[arg(long, value_name = "RANGE|COUNT", value_delimiter = ',', value_parser = range_or_count)]
     services: Vec<Amount>,
@@ -70,6 +81,9 @@ impl Flags {
             }
         }
         plan.ranges.extend(self.avoid.iter().map(|&range| Range::new(Role::Avoid, range, "--avoid")));
+        plan.ranges.extend(self.pools()?);
+        let balancers = self.load_balancers.iter().flat_map(|range| range.networks());
+        plan.ranges.extend(balancers.map(|range| Range::new(Role::Balancers, range, "--load-balancers")));
         plan.max_pods = self.max_pods.map(|limit| Given::new(limit, "--max-pods"));
 
         let pods = || plan.of(Role::Pods).chain(below.of(Role::Pods));
@@ -88,6 +102,23 @@ impl Flags {
         Ok(plan)
     }
 
+    fn pools(&self) -> Result<Vec<Range>> {
+        let mut pools =
+            Vec::from_iter(self.pod_pool.iter().map(|&it| Range::new(Role::Pool, it, "--pod-pool")));
+        for family in Family::BOTH {
+            let mut lengths =
+                self.block_size.iter().filter(|&&length| (length > 32) == (family == Family::V6));
+            let mut of_family = pools.iter_mut().filter(|pool| pool.family() == family).peekable();
+            let size = match (lengths.next(), lengths.next(), of_family.peek()) {
+                (None, ..) => Given::new(BlockSize::default().of(family), "podwire's default"),
+                (Some(&length), None, Some(_)) => Given::new(length, "--block-size"),
+                _ => bail!("--block-size takes one length for each family that --pod-pool has, as in 26,122"),
+            };
+            of_family.for_each(|pool| pool.node_prefix = Some(size.clone()));
+        }
+        Ok(pools)
+    }
+
     /// Those to propose ranges for.
     pub fn families(&self, plan: &AddressPlan) -> Vec<Family> {
         let of = |roles: &[Role]| {
@@ -96,7 +127,7 @@ impl Flags {
             };
             Some(Vec::from_iter(Family::BOTH.into_iter().filter(has))).filter(|families| !families.is_empty())
         };
-        let implied = || of(&[Role::Pods, Role::Services]).or_else(|| of(&[Role::Nodes]));
+        let implied = || of(&[Role::Pods, Role::Pool, Role::Services]).or_else(|| of(&[Role::Nodes]));
         self.families.map(Families::list).or_else(implied).unwrap_or(vec![Family::V4])
     }
 }

@@ -12,6 +12,14 @@ const ELSEWHERE: char = '·';
 /// A map is no wider than this, unless it has more stretches.
 const WIDTH: usize = 32;
 
+fn clash(one: Role, other: Role) -> bool {
+    match (one.min(other), one.max(other)) {
+        (Role::Pods | Role::Pool, _) => true,
+        (Role::Balancers, _) => false,
+        _ => one != other,
+    }
+}
+
 /// One bar for each range, all of the same width.
 pub fn bars(ranges: &[&Range]) -> Vec<String> {
     // The ends of the ranges cut the addresses into stretches, each wholly inside or outside any range.
@@ -27,8 +35,7 @@ pub fn bars(ranges: &[&Range]) -> Vec<String> {
 
     let bar = |range: &&Range| {
         let cells = stretches.iter().flat_map(|holders| {
-            let rival =
-                |other: &&&Range| *other != range && (other.role != range.role || range.role == Role::Pods);
+            let rival = |other: &&&Range| *other != range && clash(range.role, other.role);
             let cell = match holders.contains(&range) {
                 true if holders.iter().any(rival) => SHARED,
                 true => OWN,

@@ -105,8 +105,8 @@ fn gather(Args { flags, live, survey, .. }: &Args) -> Result<AddressPlan> {
     let stated = flags.stated(&AddressPlan::default())?;
     let names_a_cluster =
         *live || survey.lab.is_some() || survey.kubeconfig.is_some() || survey.context.is_some();
-    let stands_alone =
-        flags.suggests() || stated.of(Role::Pods).chain(stated.of(Role::Services)).next().is_some();
+    let stands_alone = flags.suggests()
+        || stated.ranges.iter().any(|it| matches!(it.role, Role::Pods | Role::Pool | Role::Services));
     if stands_alone && !names_a_cluster {
         return Ok(stated);
     }
@@ -116,7 +116,9 @@ fn gather(Args { flags, live, survey, .. }: &Args) -> Result<AddressPlan> {
     }
     let found = found.context("without --pods, --services or --suggest, the plan is a cluster's")?;
     let mut plan = of_cluster(&found.facts)?;
-    if [Role::Pods, Role::Services].into_iter().any(|role| plan.of(role).all(|range| range.observed)) {
+    let pools_suffice = plan.of(Role::Pods).next().is_none() && plan.of(Role::Pool).next().is_some();
+    let is_unknown = |role| plan.of(role).all(|range| range.observed);
+    if (is_unknown(Role::Pods) && !pools_suffice) || is_unknown(Role::Services) {
         plan.gaps.push(
             "this cluster does not show all its ranges; add them with --live, as in --live --pods RANGE"
                 .into(),
