@@ -4,9 +4,11 @@
 use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use podwire_lab::{Builder, Lab, Signal};
 use podwire_model::control::{Reply, Request};
+use podwire_model::settings::Settings;
 use podwire_model::{Family, Protocol};
 
 const WEB: &str = "
@@ -146,4 +148,44 @@ fn a_host_network_pod_answers_from_the_address_that_was_asked() {
             assert_eq!(lab.pod("client").udp((address, 7)).unwrap().pod, "host");
         }
     }
+}
+
+#[test]
+fn lb_12_a_peer_gets_its_secret_and_what_agents_pass_over_is_named() {
+    let manifests = "
+{kind: BGPPeer, metadata: {name: router}, spec: {myASN: 1, peerASN: 2, peerAddress: 192.168.77.1, passwordSecret: {name: key}}}
+---
+{apiVersion: metallb.io/v1beta2, kind: BGPPeer, metadata: {name: astray}, spec: {myASN: 1, peerASN: 2, peerAddress: 192.168.77.2}}
+---
+{kind: L2Advertisement, metadata: {name: all}}";
+    let mut settings = Settings::default();
+    settings.bgp.pod_ranges = true;
+    let lab = builder().nodes(1).settings(settings).start().unwrap();
+    assert_eq!(
+        lab.apply(manifests).unwrap().warnings,
+        [
+            "manifests:6: L2Advertisement all: it has no effect unless the settings have loadBalancer.enabled",
+            "manifests:4: BGPPeer default/astray: it has no effect unless the settings have \
+             loadBalancer.metallbNamespace: default",
+        ]
+    );
+    let await_session = |lacks_secret: bool| {
+        let is_so = || match &lab.status(0).unwrap().bgp[..] {
+            [only] => only.last_error.as_ref().is_some_and(|it| it.contains("Secret")) == lacks_secret,
+            _ => false,
+        };
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while !is_so() {
+            assert!(Instant::now() < deadline, "{:?}", lab.status(0).unwrap().bgp);
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    };
+    await_session(true);
+    lab.apply(
+        "{kind: Secret, metadata: {name: key, namespace: kube-system}, stringData: {password: sesame}}",
+    )
+    .unwrap();
+    await_session(false);
+    lab.delete("secret", "kube-system/key").unwrap();
+    await_session(true);
 }

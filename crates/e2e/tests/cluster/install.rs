@@ -1,10 +1,10 @@
 //! What one `helm install` gives a cluster that had no network.
 
 use anyhow::{Context, Result, ensure};
-use podwire_e2e::eventually;
+use podwire_e2e::{eventually, in_repository};
 
 use crate::objects::items;
-use crate::world::{self, World};
+use crate::world::World;
 
 pub fn node_2_nodes_turn_ready(world: &World) -> Result<()> {
     eventually(60, "nodes to be ready for pods", || {
@@ -48,19 +48,32 @@ pub fn the_dns_address_can_be_moved(world: &World) -> Result<()> {
     Ok(())
 }
 
-pub fn the_agent_may_do_no_more_than_it_needs(world: &World) -> Result<()> {
-    let rights = |account: &str| -> Result<Vec<String>> {
+/// What a service account of `kube-system` may do there, beyond what every one may.
+pub fn rights(world: &World, account: &str) -> Result<Vec<String>> {
+    let all = |account: &str| -> Result<Vec<String>> {
         let user = format!("--as=system:serviceaccount:kube-system:{account}");
-        let table = world.cluster.kubectl(&["auth", "can-i", "--list", "--no-headers", &user])?;
+        let table = world.cluster.kubectl(&[
+            "-n",
+            "kube-system",
+            "auth",
+            "can-i",
+            "--list",
+            "--no-headers",
+            &user,
+        ])?;
         Ok(table
             .lines()
             .map(|line| line.split_whitespace().filter(|&word| word != "[]").collect::<Vec<_>>().join(" "))
             .collect())
     };
-    let everyones = rights("nobody")?;
-    let mut own = rights("podwire-agent")?;
+    let (everyones, mut own) = (all("nobody")?, all(account)?);
     own.retain(|right| !everyones.contains(right));
     own.sort();
+    Ok(own)
+}
+
+pub fn the_agent_may_do_no_more_than_it_needs(world: &World) -> Result<()> {
+    let own = rights(world, "podwire-agent")?;
     let needed = [
         "clusternetworkpolicies.policy.networking.k8s.io [list watch]",
         "customresourcedefinitions.apiextensions.k8s.io [clusternetworkpolicies.policy.networking.k8s.io] [list watch]",
@@ -91,10 +104,13 @@ pub fn bad_values_are_refused_by_name(world: &World) -> Result<()> {
         ("policy.audit=maybe", "audit"),
         ("services.enabled=false", "install into kube-system"),
         ("noMasquerade={10.0.0.0/33}", "noMasquerade"),
+        ("loadBalancer.addresses={192.0.2.10-20}", "addresses"),
+        ("loadBalancer.addresses={192.0.2.100-192.0.2.20}", "ends before it begins"),
+        ("bgp.secrets={*}", "secrets"),
     ] {
         let rendered = world.cluster.helm(&[
             "template",
-            &world::chart(),
+            &in_repository("charts/podwire").to_string_lossy(),
             "--set=apiServer=control:6443",
             "--set",
             value,

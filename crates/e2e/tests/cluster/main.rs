@@ -3,6 +3,7 @@
 //! The tests share one dual-stack cluster of three nodes, and take turns. Each says what stack it needs,
 //! so any can run alone; they are listed in the order that changes the stack least often.
 
+mod balancer;
 mod conformance;
 mod differential;
 mod disruption;
@@ -15,8 +16,10 @@ mod objects;
 mod operation;
 mod plan;
 mod policy;
+mod ports;
 mod probe;
 mod reach;
+mod resources;
 mod why;
 mod world;
 
@@ -61,6 +64,8 @@ const TESTS: &[Test] = &tests! {
         conformance::names::hostname_and_subdomain,
         conformance::names::external_name,
         conformance::names::a_pods_own_nameservers,
+        ports::one_host_port_serves_pods_that_differ_in_address_or_protocol,
+        ports::f06_the_bandwidth_annotations_hold,
         operation::status_and_show_work_from_a_kubeconfig,
         operation::the_fast_path_carries_packets,
         plan::the_clusters_own_plan_is_read_through_kubectl,
@@ -84,6 +89,15 @@ const TESTS: &[Test] = &tests! {
         disruption::svc_28_killing_every_agent_breaks_no_connection,
         disruption::f25_no_lookup_fails_in_a_rolling_restart,
         disruption::other_values_are_rolled_out_under_traffic,
+    ]
+    Balancing: [
+        resources::secrets_are_granted_by_name_and_the_controller_has_none,
+        resources::lb_12_metallbs_kinds_may_come_and_go_and_a_bad_peer_blocks_no_other,
+        resources::lb_12_a_password_comes_from_a_granted_secret_and_shows_nowhere,
+        resources::a_missing_right_costs_no_node_its_network_and_is_named,
+        balancer::lb_8_f30_one_value_serves_an_outside_client_through_the_loss_of_agents_and_api,
+    ]
+    Alone: [
         differential::services_behave_as_under_kube_proxy,
     ]
     BesideBoth: [
@@ -112,7 +126,7 @@ fn main() -> ExitCode {
             let started = Instant::now();
             let outcome = world.switch_to(stack).and_then(|()| test(world));
             eprint!("{:5.1} s ", started.elapsed().as_secs_f32());
-            Ok(outcome.map_err(|error| format!("{error:#}\n\n{}", world::agent_logs(&world.cluster)))?)
+            Ok(outcome.map_err(|error| format!("{error:#}\n\n{}", world.cluster.agent_logs()))?)
         })
     });
     libtest_mimic::run(&arguments, trials.collect()).exit_code()

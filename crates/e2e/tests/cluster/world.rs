@@ -1,13 +1,13 @@
 //! The shared cluster, and the pods and servers that every test may use.
 
+use std::fs;
 use std::net::IpAddr;
-use std::path::PathBuf;
 use std::sync::OnceLock;
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
-use podwire_e2e::{API_SERVER, Cluster, Options, eventually, host_addresses, in_repository};
+pub use podwire_e2e::{AGENTS, built};
+use podwire_e2e::{Cluster, Options, eventually, host_addresses};
 use serde_json::{Value, json};
 
 use crate::differential::Comparison;
@@ -16,12 +16,14 @@ use crate::objects::{self, NAMESPACE, addresses, items};
 use crate::policy::grid::Grid;
 use crate::probe::{Host, Protocol};
 
-pub const AGENTS: &str = "--selector=app.kubernetes.io/name=podwire-agent";
+const POOL: &str = "--set=loadBalancer.addresses={192.168.77.200-192.168.77.220,fd00:77::200-fd00:77::220}";
 
 /// Who serves Services and DNS. The pod network is always podwire's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stack {
     Alone,
+    /// Alone, with a pool of load-balancer addresses.
+    Balancing,
     BesideKubeProxy,
     BesideBoth,
 }
@@ -42,7 +44,6 @@ pub struct World {
 
 impl World {
     pub fn new() -> Result<World> {
-        let image = built("PODWIRE_IMAGE", "dist/podwire-image.tar")?;
         let cluster = Cluster::up("e2e", Options { nodes: 3, dual_stack: true, ..Options::default() })?;
         let host = |name: &str| Host::new(name, name, host_addresses(name).into(), cluster.network_of(name)?);
         let nodes = cluster.nodes().iter().map(|name| host(name)).collect::<Result<Vec<_>>>()?;
@@ -52,15 +53,15 @@ impl World {
         for node in &nodes {
             prepare(&cluster, node)?;
         }
-        cluster.testbed(&["load", &image])?;
+        cluster.load_podwire()?;
 
-        let pods = helm(&cluster, "install", &[]).and_then(|()| {
+        let pods = cluster.helm_podwire("install", &[]).and_then(|()| {
             cluster.kubectl(&["wait", "--for=condition=Ready", "nodes", "--all", "--timeout=90s"])?;
             objects::create_namespace(&cluster, NAMESPACE)?;
             let web = (1..=3).map(|n| objects::pod(&format!("web-{n}"), &format!("node{n}"), "web"));
             start_pods(&cluster, &web.chain([objects::pod("client", "node1", "client")]).collect::<Vec<_>>())
         });
-        let mut web = pods.with_context(|| agent_logs(&cluster))?;
+        let mut web = pods.with_context(|| cluster.agent_logs())?;
         let client = web.remove(3);
         let stack = Mutex::new(Some(Stack::Alone));
         Ok(World {
@@ -89,11 +90,21 @@ impl World {
     /// In the order that docs/install.md gives.
     fn change_stack(&self, from: Stack, to: Stack) -> Result<()> {
         let cluster = &self.cluster;
+        match (from, to) {
+            (Stack::Alone, Stack::Balancing) => return self.upgrade(&[POOL]),
+            (Stack::Balancing, Stack::Alone) => return self.upgrade(&[]),
+            (Stack::Balancing, _) | (_, Stack::Balancing) => {
+                return self
+                    .change_stack(from, Stack::Alone)
+                    .and_then(|()| self.change_stack(Stack::Alone, to));
+            }
+            _ => {}
+        }
         if to == Stack::Alone {
             self.nodes.iter().try_for_each(|node| cluster.stop(&node.name, "kube-proxy", "KILL"))?;
         }
         self.upgrade(match to {
-            Stack::Alone => &[],
+            Stack::Alone | Stack::Balancing => &[],
             Stack::BesideKubeProxy => &["--set=services.enabled=false"],
             Stack::BesideBoth => &["--set=services.enabled=false", "--set=dns.enabled=false"],
         })?;
@@ -143,7 +154,7 @@ impl World {
 
     /// `helm upgrade`, to the default values and these.
     pub fn upgrade(&self, values: &[&str]) -> Result<()> {
-        helm(&self.cluster, "upgrade", values)
+        self.cluster.helm_podwire("upgrade", values)
     }
 
     /// Each agent's container: its node, its id, and whether it is ready.
@@ -163,8 +174,7 @@ impl World {
     }
 
     pub fn podwire_command(&self, arguments: &[&str]) -> Result<std::process::Command> {
-        let binary = built("PODWIRE_BINARY", "dist/podwire")?;
-        Ok(self.cluster.command(&[&["exec", "control", &binary], arguments].concat()))
+        self.cluster.podwire(arguments)
     }
 
     /// Runs a shell script in a pod's own container, and so with its resolver.
@@ -232,34 +242,6 @@ fn prepare(cluster: &Cluster, node: &Host) -> Result<()> {
     })
 }
 
-fn helm(cluster: &Cluster, verb: &str, values: &[&str]) -> Result<()> {
-    let (chart, api_server) = (chart(), format!("apiServer={API_SERVER}"));
-    let command = [verb, "podwire", &chart, "-n", "kube-system"];
-    let required = ["--set", "image.repository=podwire", "--set", "image.tag=dev", "--set", &api_server];
-    cluster.helm(&[&command, &required[..], values].concat())?;
-    wait_for_agents(cluster)
-}
-
 pub fn wait_for_agents(cluster: &Cluster) -> Result<()> {
-    cluster
-        .kubectl(&["-n", "kube-system", "rollout", "status", "daemonset/podwire-agent", "--timeout=120s"])
-        .map(drop)
-}
-
-pub fn chart() -> String {
-    in_repository("charts/podwire").display().to_string()
-}
-
-pub fn agent_logs(cluster: &Cluster) -> String {
-    let pods = ["get", "pods", "--all-namespaces", "-o=wide"];
-    let logs = ["logs", "-n", "kube-system", AGENTS, "--prefix", "--tail=12", "--ignore-errors"];
-    [&pods[..], &logs]
-        .map(|arguments| cluster.kubectl(arguments).unwrap_or_else(|error| error.to_string()))
-        .concat()
-}
-
-pub fn built(variable: &str, default: &str) -> Result<String> {
-    let path = env::var_os(variable).map_or_else(|| in_repository(default), PathBuf::from);
-    ensure!(path.exists(), "{} is missing; run these tests with ./dev test cluster", path.display());
-    Ok(path.display().to_string())
+    cluster.wait_for_agents()
 }

@@ -3,7 +3,8 @@
 use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result, ensure};
-use podwire_model::Printable;
+use podwire_model::settings::Settings;
+use podwire_model::{Kind, ObjectRef, Printable};
 use podwire_source::manifests::{self, Input, Manifest};
 use podwire_source::simulate::{self, Applied, Layout, Simulation};
 use podwire_source::snapshot::{self, Snapshot};
@@ -77,17 +78,40 @@ impl Lab {
             agent
                 .wait_until("take the change", |status| status.source.revision >= Some(snapshot.revision))?;
         }
-        Ok(refusals(cluster, &snapshot))
+        Ok(refusals(cluster, &snapshot, &self.settings.lock()))
     }
 }
 
-/// What agents refuse of a snapshot, with the manifest that it comes from.
-pub fn refusals(cluster: &Simulation, snapshot: &Snapshot) -> Vec<String> {
-    let told = snapshot.problems.values().flatten().map(|problem| match cluster.origin(&problem.object) {
-        Some(origin) => format!("{origin}: {problem}"),
-        None => problem.to_string(),
+/// What agents refuse of a snapshot or pass over, with the manifest that it comes from.
+pub fn refusals(cluster: &Simulation, snapshot: &Snapshot, settings: &Settings) -> Vec<String> {
+    let placed = |object: &ObjectRef, text: String| match cluster.origin(object) {
+        Some(origin) => format!("{origin}: {text}"),
+        None => text,
+    };
+    let refused = snapshot.problems.values().flatten().map(|it| placed(&it.object, it.to_string()));
+    let unread = snapshot.objects.keys().filter_map(|object| {
+        let condition = condition_to_read(object, settings)?;
+        Some(placed(object, format!("{object}: it has no effect unless the settings have {condition}")))
     });
-    told.collect()
+    refused.chain(unread).collect()
+}
+
+/// What the settings lack for agents to read this object.
+fn condition_to_read(object: &ObjectRef, settings: &Settings) -> Option<String> {
+    let (is_read, condition) = match object.kind {
+        Kind::IPAddressPool | Kind::L2Advertisement | Kind::BGPAdvertisement | Kind::Community => {
+            (settings.load_balancer.active(), "loadBalancer.enabled")
+        }
+        Kind::BGPPeer => (settings.speaks_bgp(), "loadBalancer.enabled, bgp.podRanges or routing: bgp"),
+        Kind::PodPool => (settings.pod_pools.active(), "podPools.enabled"),
+        _ => return None,
+    };
+    let namespace = &object.name.namespace;
+    if !is_read {
+        return Some(condition.into());
+    }
+    (!namespace.is_empty() && *namespace != settings.load_balancer.metallb_namespace)
+        .then(|| format!("loadBalancer.metallbNamespace: {namespace}"))
 }
 
 /// Applies manifests, if the machines have room for their pods.

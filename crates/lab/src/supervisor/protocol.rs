@@ -38,7 +38,7 @@ impl Plan {
         let mut cluster = Simulation::new(Layout::new(self.nodes, &self.families))?;
         let mut applied = admit(&mut cluster, &parse(&self.inputs)?)?;
         cluster.invent_addresses();
-        applied.warnings.extend(refusals(&cluster, &Snapshot::new(0, cluster.changes())));
+        applied.warnings.extend(refusals(&cluster, &Snapshot::new(0, cluster.changes()), &self.settings));
         Ok((Description::of(&cluster), applied))
     }
 }
