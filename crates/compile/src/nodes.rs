@@ -73,7 +73,7 @@ pub(crate) fn route(
             let moving = node.annotations.get(TAKEOVER_ANNOTATION).is_some();
             let (mtu, unmoved) = (node.mtu, node.mtu.is_none() && !moving);
             let lease = (unmoved || moving).then(|| Lease::of(&node.annotations)).flatten();
-            routed.peers.push(Peer { name, addresses, pod_ranges, mtu, tunnel_mac, unmoved, lease });
+            routed.peers.push(Peer { name, addresses, pod_ranges, mtu, tunnel_mac, unmoved, moving, lease });
         }
     }
     routed

@@ -28,8 +28,11 @@ pub fn adopt(fabric: &mut Fabric, network: &Network, record: &Record, link_mtu: 
     };
     for route in &mut fabric.routes {
         let peer = network.peers.binary_search_by(|peer| peer.name.cmp(&route.node)).ok();
-        let peer = peer.map(|at| &network.peers[at]).filter(|peer| peer.unmoved);
-        if let Some(old) = peer.and_then(|peer| as_before(peer, route)) {
+        let peer = peer.map(|at| &network.peers[at]).filter(|peer| peer.unmoved || peer.moving);
+        // The kernel ends a masqueraded connection whose route changes its device, so plain routes stay
+        // until the finish. The IPv6 tunnel must be idle by then, and the other one is podwire's own.
+        let kept = |peer| as_before(peer, route).filter(|old| peer.unmoved || !old.tunnel);
+        if let Some(old) = peer.and_then(kept) {
             *route = old;
         }
     }

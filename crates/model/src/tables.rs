@@ -71,7 +71,9 @@ pub struct Peer {
     pub tunnel_mac: Option<Mac>,
     /// No agent has spoken for it yet.
     pub unmoved: bool,
-    /// flannel's, for as long as flannel has a say: while it is unmoved or in a takeover.
+    /// Its agent has taken it over from another network, and has yet to finish.
+    pub moving: bool,
+    /// flannel's, while it is unmoved or moving.
     pub lease: Option<Lease>,
 }
 

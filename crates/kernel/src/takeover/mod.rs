@@ -46,7 +46,7 @@ pub fn retire_tunnels(rtnl: &mut Rtnl, dry_run: bool) -> Result<Vec<String>> {
         rtnl.delete_link(spare.index)?;
     }
     if tunnel.name == FLANNEL_DEVICE {
-        match if dry_run { Ok(()) } else { rename(tunnel.index, TUNNEL_DEVICE) } {
+        match if dry_run { Ok(()) } else { rtnl.rename(tunnel.index, TUNNEL_DEVICE) } {
             Ok(()) => gone.push(format!("the name {FLANNEL_DEVICE}: that device goes on as {TUNNEL_DEVICE}")),
             // An older kernel. The name goes with the next reboot, which is better than a pause.
             Err(error) if error.is(libc::EBUSY) => {}
@@ -54,21 +54,4 @@ pub fn retire_tunnels(rtnl: &mut Rtnl, dry_run: bool) -> Result<Vec<String>> {
         }
     }
     Ok(gone)
-}
-
-fn rename(link: u32, name: &str) -> Result<()> {
-    use netlink_packet_core::Emitable;
-    let mut message = netlink_packet_route::link::LinkMessage::default();
-    message.header.index = link;
-    message.attributes.push(netlink_packet_route::link::LinkAttribute::IfName(name.into()));
-    let write = |out: &mut Vec<u8>| {
-        let start = out.len();
-        out.resize(start + message.buffer_len(), 0);
-        message.emit(&mut out[start..]);
-    };
-    let socket = crate::netlink::Socket::open(netlink_sys::protocols::NETLINK_ROUTE);
-    crate::Context::trying_to(
-        socket.and_then(|mut it| it.request(libc::RTM_SETLINK, 0, write, |_, _| {})),
-        "rename a link",
-    )
 }

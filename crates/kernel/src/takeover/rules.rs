@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use netlink_bindings::nftables::{ChainAttrs, PushChainAttrs, PushRuleAttrs, PushTableAttrs, RuleAttrs};
 use netlink_packet_core::NlasIterator;
-use podwire_model::Family;
+use podwire_model::{Family, Printable};
 
 use crate::netlink::{Batch, Socket};
 use crate::nft::header;
@@ -94,10 +94,11 @@ impl OldRules {
             let makers =
                 share.chains.iter().filter_map(|name| name.split('-').next()).collect::<BTreeSet<_>>();
             let names: Vec<_> = makers.iter().map(|maker| format!("{maker}-*")).collect();
-            match &names[..] {
+            match share.chains.len() {
                 _ if share.whole => table,
-                [] => format!("the old network's rules in {table}"),
-                names => format!("{} of the chains {} in {table}", share.chains.len(), names.join(", ")),
+                0 => format!("the old network's rules in {table}"),
+                1 => format!("the chain {} of {table}", Printable(share.chains.first().map_or("", |it| it))),
+                count => format!("{count} chains ({}) of {table}", names.join(", ")),
             }
         })
     }

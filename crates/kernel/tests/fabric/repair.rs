@@ -4,7 +4,7 @@ use podwire_model::Family::{self, V4};
 use podwire_model::addr;
 use podwire_model::host::PeerRoute;
 
-use crate::support::{assert_joined, pair, parse, start};
+use crate::support::{assert_joined, pair, parse, start, transfer};
 
 const EVERYTHING: &str = "ip address; ip route show table all; ip neighbour show nud permanent; bridge fdb";
 
@@ -125,4 +125,35 @@ fn five_thousand_peers_come_change_by_one_and_go() {
     assert_eq!(node.apply().len(), 1);
     node.fabric.routes.clear();
     assert_eq!(node.apply().len(), 5 * 5000);
+}
+
+#[test]
+fn further_ranges_come_and_go_and_no_other_route_is_ever_missing() {
+    let mut nodes = pair(&[V4], &Family::BOTH, true, "");
+    let [first, far] = start(&mut nodes);
+    let [a, b] = &mut nodes;
+    let (old, new) = (a.fabric.pod_ranges.clone(), vec![parse("10.244.9.0/28"), parse("fd00:244:9::/120")]);
+    a.fabric.pod_ranges = [&old[..], &new].concat();
+    b.learn(a, true);
+    for changes in [a.apply(), b.apply()] {
+        assert!(
+            changes.iter().all(|change| change.starts_with("added") && change.contains('9')),
+            "{changes:?}"
+        );
+    }
+    for (family, &address) in far.addresses.iter().enumerate() {
+        assert_eq!(transfer(&first.netns, &far.netns, address), first.addresses[family]);
+        assert_eq!(transfer(&a.netns, &far.netns, address), addr::gateway(old[family]));
+        transfer(&far.netns, &a.netns, addr::gateway(new[family]));
+    }
+
+    // With the first range goes the source of every route, which the kernel would take for their end.
+    a.fabric.pod_ranges = new.clone();
+    let changes = a.apply();
+    assert!(!changes.iter().any(|change| change.starts_with("added")), "{changes:?}");
+    b.learn(a, true);
+    b.apply();
+    for (family, &address) in far.addresses.iter().enumerate() {
+        assert_eq!(transfer(&a.netns, &far.netns, address), addr::gateway(new[family]));
+    }
 }

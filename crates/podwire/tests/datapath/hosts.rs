@@ -209,13 +209,13 @@ fn a_node_whose_address_is_on_lo_takes_its_mtu_from_the_wire() {
 fn a_node_that_still_has_another_pod_network_is_left_alone() {
     let lab = lab().start_hosts().unwrap();
     let node = lab.node(0);
-    sh(&node, "ip link add cni0 up type bridge; ip address add 10.244.0.1/24 dev cni0");
+    sh(&node, "ip link add weave up type bridge; ip address add 10.244.0.1/24 dev weave");
     lab.spawn_agent(0).unwrap();
-    let named = |fault: &String| fault.starts_with("cni0 has the address 10.244.0.1/24");
+    let named = |fault: &String| fault.starts_with("weave has the address 10.244.0.1/24");
     let status =
         eventually("the fault", || lab.status(0).ok().filter(|status| status.faults.iter().any(named)));
     assert!(!status.ready);
     assert_eq!(sh(&node, "nft list ruleset; ip route show table all proto 112 root 10.244.0.0/16"), "");
-    sh(&node, "ip link delete cni0");
+    sh(&node, "ip link delete weave");
     eventually("the node to be ready", || lab.status(0).unwrap().ready.then_some(()));
 }

@@ -6,6 +6,7 @@ mod guards;
 mod hosts;
 mod lifecycle;
 mod reach;
+mod routed;
 #[path = "../traffic/mod.rs"]
 mod traffic;
 

@@ -41,6 +41,7 @@ impl Reconciler {
             Ok(bridge) => bridge,
             Err(error) => return Some(error.to_string()),
         };
+        self.follow_old_pods(Some(bridge.clone()));
         let pod = bridge.pods.first().map(|address| format!("an old pod at {address}"));
         let user =
             pod.or_else(|| bridge.blank_ports.first().map(|port| format!("the link {}", Printable(port))))?;
