@@ -91,6 +91,7 @@ const TESTS: &[Test] = &tests! {
         disruption::other_values_are_rolled_out_under_traffic,
     ]
     Balancing: [
+        why::an_outside_client_is_followed_by_the_clusters_own_resources,
         resources::secrets_are_granted_by_name_and_the_controller_has_none,
         resources::lb_12_metallbs_kinds_may_come_and_go_and_a_bad_peer_blocks_no_other,
         resources::lb_12_a_password_comes_from_a_granted_secret_and_shows_nowhere,

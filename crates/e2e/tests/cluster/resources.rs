@@ -172,16 +172,16 @@ pub fn lb_12_a_password_comes_from_a_granted_secret_and_shows_nowhere(world: &Wo
 
 pub fn a_missing_right_costs_no_node_its_network_and_is_named(world: &World) -> Result<()> {
     let cluster = &world.cluster;
-    let rules = cluster.get(&["clusterrole", "podwire-agent"])?["rules"].take();
+    let role = cluster.get(&["clusterrole", "podwire-agent"])?;
+    let rules = &role["rules"];
     let set_rules = |rules: &Value| {
-        let patch = json!({"rules": rules}).to_string();
+        let mut role = role.clone();
+        (role["rules"], role["metadata"]["resourceVersion"]) = (rules.clone(), Value::Null);
         // As Helm, so that its next upgrade finds no other owner of the field.
-        cluster
-            .kubectl(&["patch", "clusterrole/podwire-agent", "--field-manager=helm", "-p", &patch])
-            .map(drop)
+        cluster.kubectl_on(&[role], &["apply", "--server-side", "--force-conflicts", "--field-manager=helm"])
     };
     among(world, &[peer(OURS, "", "ours", 1790, json!({}))], || {
-        set_rules(&items(&rules).filter(|rule| rule["apiGroups"][0] != "metallb.io").cloned().collect())?;
+        set_rules(&items(rules).filter(|rule| rule["apiGroups"][0] != "metallb.io").cloned().collect())?;
         let node1 = "--field-selector=spec.nodeName=node1";
         let outcome =
             cluster.kubectl(&["-n", "kube-system", "delete", "pods", AGENTS, node1]).and_then(|_| {
@@ -190,7 +190,7 @@ pub fn a_missing_right_costs_no_node_its_network_and_is_named(world: &World) -> 
                         && texts(&status["faults"]).any(|it| it.contains("[\"metallb.io\"]"))
                 })
             });
-        set_rules(&rules)?;
+        set_rules(rules)?;
         let partial = outcome?;
         ensure!(sessions(&partial).is_empty(), "the agent acts on a partial view: {partial:#}");
         await_status(world, "the right to be noticed", |it| {
