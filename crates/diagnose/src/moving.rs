@@ -24,9 +24,16 @@ pub fn is_old_pod(status: &Status, pod: &Pod) -> bool {
 }
 
 pub fn move_node(node: &Name) -> Fix {
-    Fix::kubectl("move the next node", "label", "node", &ObjectName::global(node.clone()), &[MOVED_LABEL])
+    Fix::kubectl(
+        "move the next node",
+        "label",
+        "node",
+        &ObjectName::global(node.clone()),
+        &["--overwrite", MOVED_LABEL],
+    )
 }
 
-pub fn finish(summary: &str) -> Fix {
+pub fn finish() -> Fix {
+    let summary = "delete flannel's and kube-proxy's DaemonSets if they are still there, and then finish";
     Fix::command(summary, ["podwire", "migrate", "finish"])
 }

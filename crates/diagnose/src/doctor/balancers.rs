@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use podwire_model::Family;
 use podwire_model::facts::{Service, ServiceKind, Source};
 use serde_json::json;
 
@@ -155,31 +154,18 @@ fn check_address(
     }
 }
 
-/// No client is at hand, so this finds only lists that admit nobody from outside, or everybody.
+/// No client is at hand, so this finds only a list that admits nobody from outside.
 fn source_ranges(patient: &Patient, book: &mut Casebook, service: &Service) {
     let (name, ranges) = (&service.name, &service.source_ranges);
-    if ranges.is_empty() {
-        return;
+    let is_inner = |range: &IpNet| {
+        patient.all_pod_ranges().any(|(pods, _)| pods.contains(range))
+            || patient.tables.network.service_ranges.iter().any(|services| services.contains(range))
+    };
+    if patient.ran() && !ranges.is_empty() && ranges.iter().all(is_inner) {
+        let cause =
+            format!("the loadBalancerSourceRanges of Service {name} admit no client outside the cluster");
+        let fix = Fix::words("add the clients' own ranges, which are judged before any translation");
+        let evidence = format!("the cluster's own ranges hold {}", some_of(ranges));
+        book.add(about(patient, service, Finding::warning(Fault::SourceRanges, cause, fix).seen(evidence)));
     }
-    let lacks = |&&address: &&IpAddr| ranges.iter().all(|&it| Family::of_range(it) != Family::of(address));
-    let inner = || {
-        patient
-            .all_pod_ranges()
-            .map(|(range, _)| range)
-            .chain(patient.tables.network.service_ranges.iter().copied())
-    };
-    let is_inner = |range: &IpNet| inner().any(|inner| inner.contains(range));
-    let (cause, advice) = match service.balancer_ips.iter().find(lacks) {
-        Some(&open) => (
-            format!("the loadBalancerSourceRanges of Service {name} leave {open} open to every client"),
-            format!("add the clients' {} ranges", Family::of(open)),
-        ),
-        None if patient.ran() && ranges.iter().all(is_inner) => (
-            format!("the loadBalancerSourceRanges of Service {name} admit no client outside the cluster"),
-            "add the clients' own ranges; they are judged before any translation".into(),
-        ),
-        None => return,
-    };
-    let finding = Finding::warning(Fault::SourceRanges, cause, Fix::words(advice));
-    book.add(about(patient, service, finding.seen(format_args!("they are {}", some_of(ranges)))));
 }

@@ -73,7 +73,10 @@ fn kube_proxy(patient: &Patient, book: &mut Casebook, node: &Name, seen: &Inspec
         }
         _ => return,
     }
-    let mut fix = Fix::words("on the node, remove them");
+    let mut fix = Fix::words(match replaced {
+        Some(true) => "run `podwire migrate finish`, or on the node, remove them",
+        _ => "on the node, remove them",
+    });
     for chain in &firewall.kube_proxy {
         let program = if chain.family == TableFamily::Ip { "iptables" } else { "ip6tables" };
         match chain.table.as_str() {

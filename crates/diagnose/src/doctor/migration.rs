@@ -60,7 +60,7 @@ pub fn check(patient: &Patient, book: &mut Casebook) {
         for (node, takeover) in takeovers() {
             let cause =
                 "every pod has moved to podwire, and the earlier network's rules and devices are left";
-            let finding = Finding::warning(Fault::MigrationUnfinished, cause, moving::finish("remove them"));
+            let finding = Finding::warning(Fault::MigrationUnfinished, cause, moving::finish());
             let devices = (!takeover.devices.is_empty())
                 .then(|| format!("they include {}", some_of(&takeover.devices)));
             book.add(finding.at("Node", node).seen_all(devices));

@@ -54,7 +54,7 @@ fn waiting(patient: &Patient, book: &mut Casebook, node: &Node, Wait { family, o
     let starves = patient.pod_ranges(node).is_empty() || faults.any(|fault| fault.contains(&shortage));
     let finding = match obstacle {
         Some(obstacle) => Finding::error(Fault::PoolFull, &obstacle.cause, Fix::words(&obstacle.fix)),
-        None if matches!(patient.source, Source::Lab(_)) => return,
+        None if matches!(patient.source, Source::Lab(_)) || patient.is_recent(node.created) => return,
         // A node asks ahead of its need, and a working controller takes a moment.
         None if starves || controller_is_down(patient).is_some() => controller_is_idle(patient).into(),
         None => return,

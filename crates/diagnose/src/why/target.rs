@@ -125,6 +125,10 @@ impl<'a> Walk<'a> {
         if let Some(backend) = node.map_or(Ok(None), |node| self.host_port(&node.name, address))? {
             return Ok((None, vec![backend]));
         }
+        let in_pool = tables.announcements.pool_ranges.iter().any(|range| range.contains(&address));
+        if in_pool && node.is_none() && self.source.node.is_none() {
+            return self.unassigned(address);
+        }
         let known =
             |kind| self.cluster.gap(kind, "").is_none() && !tables.network.dns_addresses.contains(&address);
         let in_pod_range = self.cluster.pod_range_of(address).map(|(_, node)| node);
@@ -161,6 +165,33 @@ impl<'a> Walk<'a> {
             }
             None => Ok((None, vec![self.backend_at(address, self.port)])),
         }
+    }
+
+    /// For an outside client that dials an address of a pool which no Service has.
+    fn unassigned(&mut self, address: IpAddr) -> Result<Path<'a>, Stop> {
+        let asks =
+            |it: &&Service| it.core.balancer.as_ref().is_some_and(|it| it.addresses.contains(&address));
+        if let Some(service) = self.cluster.services.iter().filter(|it| it.balancer.is_empty()).find(asks) {
+            return self.enter_from_outside(service);
+        }
+        let cause = format!("no Service has the balancer address {address}");
+        Err(match self.cluster.gap(Kind::Service, "") {
+            Some(gap) => {
+                Step::unknown(Layer::Service, format_args!("{cause}, of those in view")).because([&gap.cause])
+            }
+            None if self.cluster.source == Source::Manifests => {
+                Step::unknown(Layer::Service, format_args!("manifests do not say who gets {address}"))
+            }
+            None => {
+                let list = ["kubectl", "get", "services", "-A", "--field-selector=spec.type=LoadBalancer"];
+                Step::broken(
+                    Layer::Service,
+                    cause,
+                    Fix::command("dial the address that the Service has now", list),
+                )
+            }
+        }
+        .into())
     }
 
     /// Absent if a program on the node has that port.

@@ -8,7 +8,7 @@ use podwire_e2e::eventually;
 use serde_json::{Value, json};
 
 use crate::objects::{NAMESPACE, items, texts};
-use crate::probe::PORTS;
+use crate::probe::{PORTS, Protocol};
 use crate::world::{AGENTS, World, wait_for_agents};
 
 /// Asks about `client` and the Service `why`, until the verdict and the layer are these.
@@ -76,25 +76,26 @@ pub fn a_real_pod_is_probed_and_the_printed_fixes_work(world: &World) -> Result<
     Ok(())
 }
 
+/// The flag for a user who may list all of these API groups, as far as that kind of binding goes.
+pub fn lister(world: &World, name: &str, binding: &str, groups: &[&str]) -> Result<String> {
+    let cluster = &world.cluster;
+    cluster.apply(&[json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": name},
+        "rules": [{"apiGroups": groups, "resources": ["*"], "verbs": ["list"]}],
+    })])?;
+    cluster.kubectl(&["-n", NAMESPACE, "create", binding, name, "--clusterrole", name, "--user", name])?;
+    let mut config: Value =
+        serde_json::from_str(&cluster.kubectl(&["config", "view", "--flatten", "-o=json"])?)?;
+    config["users"][0]["user"]["as"] = name.into();
+    let file = cluster.directory().join(name);
+    fs::write(&file, config.to_string())?;
+    Ok(format!("--kubeconfig={}", file.display()))
+}
+
 pub fn what_a_user_or_a_cluster_does_not_allow_is_marked_unchecked(world: &World) -> Result<()> {
     let cluster = &world.cluster;
-    let user = |name: &str, binding: &[&str]| -> Result<String> {
-        cluster.kubectl(&[&["-n", NAMESPACE, "create"], binding, &[name, "--user", name]].concat())?;
-        let mut config: Value =
-            serde_json::from_str(&cluster.kubectl(&["config", "view", "--flatten", "-o=json"])?)?;
-        config["users"][0]["user"]["as"] = name.into();
-        let file = cluster.directory().join(name);
-        fs::write(&file, config.to_string())?;
-        Ok(format!("--kubeconfig={}", file.display()))
-    };
-    let rules = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["list"]}]);
-    let role = json!({
-        "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole",
-        "metadata": {"name": "lister"}, "rules": rules,
-    });
-    cluster.apply(&[role])?;
-    let tenant = user("why-tenant", &["rolebinding", "--clusterrole=lister"])?;
-    let reader = user("why-reader", &["clusterrolebinding", "--clusterrole=lister"])?;
+    let tenant = lister(world, "why-tenant", "rolebinding", &["*"])?;
+    let reader = lister(world, "why-reader", "clusterrolebinding", &["*"])?;
 
     expose(world, PORTS[0])?;
     let report = finds(world, &[&tenant], "unknown", Some("egress-policy"))?;
@@ -122,4 +123,64 @@ pub fn what_a_user_or_a_cluster_does_not_allow_is_marked_unchecked(world: &World
     outcome?;
     finds(world, &[], "ok", None)?;
     cluster.kubectl(&["-n", NAMESPACE, "delete", "service", "why"]).map(drop)
+}
+
+pub fn an_outside_client_is_followed_by_the_clusters_own_resources(world: &World) -> Result<()> {
+    const PASSWORD: &str = "open-sesame";
+    let cluster = &world.cluster;
+    let resource = |kind: &str, spec: Value| json!({"apiVersion": "podwire.io/v1alpha1", "kind": kind, "metadata": {"name": "why"}, "spec": spec});
+    let tells = |options: &[&str], verdict: &str, words: &str| {
+        eventually(60, words, || {
+            let question = ["why", "192.168.77.1", "e2e/svc/way-in", "-o=json"];
+            let output = world.podwire(&[&question, options].concat())?;
+            let report: Value =
+                serde_json::from_slice(&output.stdout).with_context(|| format!("{output:?}"))?;
+            ensure!(
+                report["verdict"] == verdict && report["steps"].to_string().contains(words),
+                "{report:#}"
+            );
+            Ok(report)
+        })
+    };
+    let nowhere = json!([{"matchLabels": {"rack": "none"}}]);
+    let peer = json!({
+        "myASN": 64512, "peerASN": 64513, "peerAddress": "192.168.77.1", "password": PASSWORD, "nodeSelectors": nowhere,
+    });
+    let resources = [
+        resource("IPAddressPool", json!({"addresses": ["192.168.77.240/32"], "autoAssign": false})),
+        resource("L2Advertisement", json!({"ipAddressPools": ["why"], "nodeSelectors": nowhere})),
+        resource("BGPPeer", peer),
+    ];
+    let service = json!({
+        "apiVersion": "v1", "kind": "Service", "metadata": {"name": "way-in", "namespace": NAMESPACE},
+        "spec": {
+            "type": "LoadBalancer", "loadBalancerIP": "192.168.77.240", "selector": {"app": "web"},
+            "ports": [{"port": 80, "targetPort": PORTS[0]}],
+        },
+    });
+    let outcome = (|| {
+        cluster.apply(std::slice::from_ref(&service))?;
+        tells(&[], "blocked", "AllocationFailed")?;
+        cluster.apply(&resources)?;
+        follow(world, &tells(&[], "blocked", "the nodeSelectors of L2Advertisement why")?)?;
+        tells(&[], "ok", "ARP for 192.168.77.240 is answered by node")?;
+        world.outside.expect(Protocol::Tcp, ([192, 168, 77, 240], 80), &["web-1", "web-2", "web-3"])?;
+
+        let builtin = ["", "apps", "discovery.k8s.io", "networking.k8s.io", "policy.networking.k8s.io"];
+        let user = lister(world, "why-builtin", "clusterrolebinding", &builtin)?;
+        tells(&[&user], "unknown", "who announces 192.168.77.240 is not known")?;
+
+        let file = cluster.directory().join("bundle.json");
+        let report = world.podwire(&["doctor", "-o=json", &format!("--bundle={}", file.display())])?;
+        let (report, bundle) = (String::from_utf8(report.stdout)?, fs::read_to_string(file)?);
+        let alarms = ["controller-down", "unannounced", "address-contested"];
+        ensure!(!alarms.iter().any(|id| report.contains(id)), "{report}");
+        ensure!(
+            bundle.contains("64513") && !bundle.contains(PASSWORD),
+            "the bundle lacks the peer, or has its password"
+        );
+        Ok(())
+    })();
+    cluster.kubectl_on(&[&resources[..], &[service]].concat(), &["delete", "--ignore-not-found"])?;
+    outcome
 }

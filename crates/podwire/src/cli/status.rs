@@ -30,11 +30,18 @@ type Node = Answer<Box<Status>>;
 pub fn run(args: Args) -> Result<ExitCode> {
     block_on(async {
         let agents = args.whereabouts.find().await?;
-        let nodes = agents.ask_all(&Request::Status, pick_status).await;
-        let ok = nodes.iter().all(|node| faults(node).is_empty()) && problems(&nodes).is_empty();
+        let mut nodes = agents.ask_all(&Request::Status, pick_status).await;
+        // In a migration, a node has no agent until it is moved.
+        let unmoved = statuses(&nodes).filter_map(|(_, status)| status.takeover.as_ref());
+        let unmoved: BTreeSet<Name> = unmoved.flat_map(|it| it.unmoved_nodes.iter().cloned()).collect();
+        let counts =
+            |node: &Node| !(matches!(node.outcome, Err(Failure::NoAgent)) && unmoved.contains(&node.node));
+        let ok =
+            nodes.iter().all(|node| !counts(node) || faults(node).is_empty()) && problems(&nodes).is_empty();
         match args.output {
             Format::Json => page::print(&page::json(&Document::new(ok, "status", &nodes))?)?,
             Format::Table => {
+                nodes.retain(counts);
                 let pods = capabilities::ask(&agents, &nodes).await;
                 page::print(render(Page::for_stdout(), &nodes, &pods, &agents.place).text())?;
             }
@@ -192,8 +199,13 @@ fn doubts(node: &Node) -> Vec<String> {
     let Ok(status) = &node.outcome else { return Vec::new() };
     let slow = status.fast_path.reason.iter().filter(|_| !status.fast_path.active);
     let slow = slow.map(|reason| format!("the fast path is off: {reason}"));
-    let moving = (status.takeover.iter())
-        .map(|_| "the earlier network is still here; `podwire doctor` names the next step".into());
+    let moving = status.takeover.iter().map(|takeover| {
+        let left = match &takeover.unmoved_nodes[..] {
+            [] => String::new(),
+            nodes => format!(", and on {}, which podwire has yet to reach", some_of(nodes)),
+        };
+        format!("the earlier network is still here{left}; `podwire doctor` names the next step")
+    });
     slow.chain(moving).chain(announcements::unsent(status)).collect()
 }
 
@@ -293,7 +305,7 @@ mod tests {
                 status.bgp = serde_json::from_value(bgp).unwrap();
                 status.layer2 = serde_json::from_value(layer2).unwrap();
                 status.pod_ranges.extend(
-                    (1..5).map(|it| format!("10.9.{number}{it}.0/28").parse::<ipnet::IpNet>().unwrap()),
+                    (1..5).map(|it| format!("10.{number}.{it}.0/28").parse::<ipnet::IpNet>().unwrap()),
                 );
             })
         };

@@ -22,6 +22,12 @@ fn a_bundle_gives_the_same_report_when_the_cluster_is_gone() {
 }
 
 #[test]
+fn a_bundle_of_the_first_release_still_opens() {
+    let report = Machine::new().doctor_reads(include_str!("released-bundle.json"));
+    report.is(&["pod/host-port-unserved", "endpoints/selects-nothing"]).tells(&["upgrade podwire"]);
+}
+
+#[test]
 fn a_bundle_holds_no_credential() {
     let node = node();
     let with_token =

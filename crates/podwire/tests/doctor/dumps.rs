@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::bare_node;
 use crate::support::Machine;
 
-fn node(number: u8, ready: &str, message: &str) -> Value {
+pub fn node(number: u8, ready: &str, message: &str) -> Value {
     json!({
         "apiVersion": "v1", "kind": "Node", "metadata": {"name": format!("n{number}"), "uid": "u"},
         "spec": {"podCIDRs": [format!("10.244.{number}.0/24")]},
@@ -17,7 +17,7 @@ fn node(number: u8, ready: &str, message: &str) -> Value {
 }
 
 /// Pending without an address.
-fn pod(name: &str, node: &str, address: &str) -> Value {
+pub fn pod(name: &str, node: &str, address: &str) -> Value {
     let app = name.split('-').next();
     let running = json!({"phase": "Running", "podIPs": [{"ip": address}], "conditions": [{"type": "Ready", "status": "True"}]});
     json!({
@@ -25,6 +25,31 @@ fn pod(name: &str, node: &str, address: &str) -> Value {
         "spec": {"nodeName": node, "containers": [{"name": "main"}]},
         "status": if address.is_empty() { json!({"phase": "Pending"}) } else { running },
     })
+}
+
+/// podwire's `agent` or `controller`.
+pub fn own_pod(role: &str, node: &str, address: &str) -> Value {
+    let mut own = pod(&format!("{role}-{node}"), node, address);
+    own["metadata"]["labels"] = json!({"app.kubernetes.io/name": format!("podwire-{role}")});
+    own["spec"]["hostNetwork"] = json!(true);
+    own["spec"]["dnsPolicy"] = json!("Default");
+    own
+}
+
+/// podwire on both nodes, with these settings. The controller is last.
+pub fn installed(settings: Value) -> Vec<Value> {
+    let config = json!({
+        "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "podwire-agent", "namespace": "shop"},
+        "data": {"settings.json": settings.to_string()},
+    });
+    let pods = [("agent", 1), ("agent", 2), ("controller", 1)];
+    let pods = pods.map(|(role, node)| own_pod(role, &format!("n{node}"), &format!("192.0.2.{node}")));
+    [config].into_iter().chain(pods).collect()
+}
+
+/// One of podwire's own.
+pub fn resource(kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "podwire.io/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
 fn event(pod: &str, message: &str) -> Value {
@@ -35,7 +60,7 @@ fn event(pod: &str, message: &str) -> Value {
     })
 }
 
-fn service(name: &str, kind: &str, host: u8) -> Value {
+pub fn service(name: &str, kind: &str, host: u8) -> Value {
     json!({
         "apiVersion": "v1", "kind": "Service", "metadata": {"name": name, "namespace": "shop"},
         "spec": {"type": kind, "clusterIP": format!("10.96.0.{host}"), "selector": {"app": name}, "ports": [{"port": 80}]},
@@ -59,7 +84,7 @@ fn daemon(image: &str) -> Value {
 }
 
 /// A sound cluster, with these objects added or put in the place of their namesakes.
-fn dump(changes: &[Value]) -> String {
+pub fn dump(changes: &[Value]) -> String {
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop"}});
     let sound = [
         namespace,
@@ -204,13 +229,7 @@ fn what_only_the_api_shows_is_named() {
 
 #[test]
 fn with_podwire_a_dump_shows_dead_agents_and_pods_of_an_earlier_plugin() {
-    let agent = |node: &str, address: &str| {
-        let mut agent = pod(&format!("agent-{node}"), node, address);
-        agent["metadata"]["labels"] = json!({"app.kubernetes.io/name": "podwire-agent"});
-        agent["spec"]["hostNetwork"] = json!(true);
-        agent["spec"]["dnsPolicy"] = json!("Default");
-        agent
-    };
+    let agent = |node: &str, address: &str| own_pod("agent", node, address);
     let machine = Machine::new();
     let report = machine.doctor_reads(&dump(&[
         agent("n1", "192.0.2.1"),

@@ -3,10 +3,18 @@
 
 mod bare_node;
 mod bundles;
+mod capabilities;
 mod dumps;
 mod firewalls;
 #[path = "../fixes/mod.rs"]
 mod fixes;
+#[path = "../takeover/flannel.rs"]
+mod flannel;
+mod migration;
 mod nodes;
+mod outside;
+mod pools;
 mod services;
 mod support;
+#[path = "../traffic/mod.rs"]
+mod traffic;

@@ -116,29 +116,6 @@ fn rt_1_a_file_that_sorts_first_hides_podwire_or_breaks_the_node() {
 }
 
 #[test]
-fn a_host_port_and_a_bandwidth_limit_that_nothing_serves() {
-    let asking = "
-apiVersion: v1
-kind: Pod
-metadata: {name: door, annotations: {kubernetes.io/egress-bandwidth: 10M}}
-spec: {containers: [{ports: [{containerPort: 80, hostPort: 8000}]}]}";
-    let lab = Machine::with_lab("--nodes 1", asking);
-    let both = ["pod/host-port-unserved", "pod/bandwidth-unserved"];
-    lab.finds(&both).tells(&[
-        "default/door asks for hostPort 8000",
-        "install the reference plugin portmap",
-        "fastPath=false",
-    ]);
-    for plugin in ["portmap", "bandwidth"] {
-        fs::copy("/bin/true", lab.node_dir(0).join("cni-bin").join(plugin)).unwrap();
-    }
-    lab.shell(&lab.finds(&both).script());
-    lab.finds(&[]);
-    fs::remove_file(lab.node_dir(0).join("cni-bin/portmap")).unwrap();
-    lab.finds(&["pod/binary-missing"]).tells(&["the plugin portmap is not in"]);
-}
-
-#[test]
 fn f10_a_full_range_and_then_pods_left_in_the_old_one() {
     let pods: String = (0..5).map(|number| pod(&format!("p{number}"), "node-0", "")).collect();
     let lab = Machine::with_lab("--nodes 1", &(node("node-0", "spec: {podCIDRs: [10.244.0.0/29]}") + &pods));
@@ -258,6 +235,17 @@ fn a_network_that_drops_pods_addresses_and_a_node_that_ignores_echoes() {
     lab.shell_on("lan", "nft flush ruleset");
     lab.shell_on("node-1", "sysctl -qw net.ipv4.icmp_echo_ignore_all=1");
     lab.finds(&[]).could_not_check("it ignores ICMP echo requests");
+}
+
+#[test]
+fn without_a_tunnel_a_network_that_does_not_route_pods_is_told_to_peer() {
+    let lab = Machine::with_settings("", "routing: bgp", WEB);
+    assert_eq!(lab.finds(&[]).0["unchecked"], serde_json::json!([]));
+    lab.shell_on("lan", "nft 'add table netdev router; add chain netdev router in { type filter hook ingress device node-0 priority 0; }; add rule netdev router in ip daddr 10.244.0.0/16 drop'");
+    lab.finds(&["route/node-unreachable"]).tells(&["does not route pods' addresses", "has no BGP session"]);
+    lab.why_tells("shop/web-0 shop/web-1 --wait 300", 1, &["add a BGPPeer that selects node-1"]);
+    lab.shell_on("lan", "nft flush ruleset");
+    lab.finds(&[]);
 }
 
 #[test]

@@ -12,6 +12,8 @@ use podwire_lab::PATIENCE;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::fixes;
+
 pub const PODWIRE: &str = env!("CARGO_BIN_EXE_podwire");
 
 /// A network namespace, in which only this test's lab has a name, and a folder to work in.
@@ -30,6 +32,36 @@ impl Machine {
         let files = if manifests.is_empty() { "" } else { "-f -" };
         machine.says(&format!("lab up {files} {options}"), manifests);
         machine
+    }
+
+    pub fn with_settings(options: &str, settings: &str, manifests: &str) -> Machine {
+        let machine = Machine::new();
+        machine.write("settings.yaml", settings);
+        machine.says(&format!("lab up -f - --config settings.yaml {options}"), manifests);
+        machine
+    }
+
+    /// What `why` prints, once it has all these phrases.
+    #[track_caller]
+    pub fn why_tells(&self, question: &str, status: i32, phrases: &[&str]) -> String {
+        self.prints(&format!("why {question}"), status, phrases)
+    }
+
+    /// Waits for that exit status and these phrases, however the lines are broken.
+    #[track_caller]
+    pub fn prints(&self, words: &str, status: i32, phrases: &[&str]) -> String {
+        let began = Instant::now();
+        loop {
+            let output = self.run(words, "");
+            let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+            let flat = text.split_whitespace().collect::<Vec<_>>().join(" ");
+            if output.status.code() == Some(status) && phrases.iter().all(|it| flat.contains(it)) {
+                return flat;
+            }
+            let may_change = !words.contains("-f ") && began.elapsed() < PATIENCE;
+            assert!(may_change, "{words}: no {phrases:?} with {}:\n{text}", output.status);
+            std::thread::sleep(Duration::from_millis(100));
+        }
     }
 
     pub fn output(&self, command: &mut Command, input: &str) -> Output {
@@ -172,6 +204,16 @@ impl Report {
 
     pub fn fixes(&self) -> impl Iterator<Item = &Value> {
         self.findings().iter().map(|finding| &finding["fix"])
+    }
+
+    /// Plays kubectl's part for all fixes.
+    pub fn apply_to(&self, objects: &mut Vec<Value>) {
+        for fix in self.fixes() {
+            objects.extend(fix["manifest"].as_str().map(fixes::parse).into_iter().flatten());
+            for command in fix["commands"].as_array().unwrap() {
+                fixes::kubectl(objects, &fixes::words(command.as_str().unwrap()));
+            }
+        }
     }
 
     /// The commands of all fixes, of which there must be some.

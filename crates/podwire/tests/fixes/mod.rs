@@ -14,7 +14,7 @@ pub fn words(command: &str) -> Vec<String> {
     String::from_utf8(output.stdout).unwrap().split_terminator('\0').map(String::from).collect()
 }
 
-/// `words` are those of `kubectl [-n NAMESPACE] patch|scale|delete KIND NAME ...`.
+/// `words` are those of `kubectl [-n NAMESPACE] patch|scale|label|delete KIND NAME ...`.
 pub fn kubectl(objects: &mut Vec<Value>, words: &[String]) {
     let words: Vec<&str> = words.iter().map(String::as_str).collect();
     let (namespace, words) = match &words[1..] {
@@ -23,7 +23,7 @@ pub fn kubectl(objects: &mut Vec<Value>, words: &[String]) {
     };
     let is_it = |object: &Value| {
         let metadata = &object["metadata"];
-        object["kind"].as_str().unwrap().eq_ignore_ascii_case(words[1])
+        object["kind"].as_str().unwrap().eq_ignore_ascii_case(words[1].split('.').next().unwrap())
             && metadata["name"] == words[2]
             && namespace.is_none_or(|it| metadata["namespace"].as_str().unwrap_or("default") == it)
     };
@@ -31,6 +31,9 @@ pub fn kubectl(objects: &mut Vec<Value>, words: &[String]) {
     match (words[0], &words[3..]) {
         ("delete", []) => drop(objects.remove(at)),
         ("scale", ["--replicas=1"]) => merge(&mut objects[at], json!({"spec": {"replicas": 1}})),
+        ("label", [label]) if let Some(key) = label.strip_suffix('-') => {
+            merge(&mut objects[at], json!({"metadata": {"labels": {key: null}}}))
+        }
         ("patch", ["--type=merge", "-p", patch]) => {
             merge(&mut objects[at], serde_json::from_str(patch).unwrap())
         }
