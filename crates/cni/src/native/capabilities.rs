@@ -1,15 +1,13 @@
 //! The host ports and bandwidth limits that a runtime passes on from a pod's spec.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
-use podwire_model::Protocol;
 use podwire_model::capabilities::{
     Bandwidth, EGRESS_BANDWIDTH_ANNOTATION, HostPort, INGRESS_BANDWIDTH_ANNOTATION, Limit,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::{Config, Result, Section};
+use crate::protocol::{Config, Result, Section, host_port};
 use crate::records::Wishes;
 
 pub const PORT_MAPPINGS: &str = "portMappings";
@@ -64,24 +62,6 @@ fn host_ports(list: &Section) -> Result<Vec<HostPort>> {
         }
     }
     Ok(ports.into_values().collect())
-}
-
-fn host_port(entry: &Section) -> Result<HostPort> {
-    let port = |key| match entry.get(key) {
-        Ok(Some(port @ 1_u16..)) => Ok(port),
-        _ => Err(entry.child(key).invalid("must be a port from 1 to 65535")),
-    };
-    let protocol = |name: &str| {
-        let all = [Protocol::Tcp, Protocol::Udp, Protocol::Sctp];
-        all.into_iter().find(|protocol| name.eq_ignore_ascii_case(protocol.lowercase()))
-    };
-    let address = |text: &str| Some(text.parse::<IpAddr>().ok()?.to_canonical());
-    Ok(HostPort {
-        protocol: entry.child("protocol").parsed("tcp, udp or sctp", protocol)?.unwrap_or_default(),
-        host_port: port("hostPort")?,
-        container_port: port("containerPort")?,
-        host_ip: entry.child("hostIP").parsed("an IP address", address)?,
-    })
 }
 
 fn limit(bandwidth: &Section, rate: &str, burst: &str) -> Result<Option<Limit>> {

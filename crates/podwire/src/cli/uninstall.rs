@@ -8,6 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use podwire_cni::install::{Directories, Installed, LOCK_FILE};
+use podwire_cni::reference::TYPES;
 use podwire_cni::reference::install::restore;
 use podwire_kernel::sysctl::Sysctls;
 use podwire_kernel::uninstall::Uninstaller;
@@ -109,6 +110,11 @@ impl Report {
                 self.remove(what, || restore(&dirs.bin, name).map(drop));
             }
             self.remove_files(&files.programs);
+            let orphans = TYPES.into_iter().filter(|name| files.programs.contains(&dirs.bin.join(name)));
+            if let names @ [_, ..] = &orphans.collect::<Vec<_>>()[..] {
+                self.notes
+                    .push(format!("a network that needs {} must now bring its own", names.join(" or ")));
+            }
         } else if !files.programs.is_empty() {
             self.notes
                 .push(format!("the programs in {} stay, so that you can run this again", dirs.bin.display()));
