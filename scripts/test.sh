@@ -24,7 +24,7 @@ lint() {
     fi
     cargo fmt --all --check
     shellcheck --external-sources --check-sourced dev .ci/run scripts/{as-root,check-layers,image,install-packages} \
-        testbed/cluster testbed/lib/host-init
+        testbed/{cluster,flannel} testbed/lib/host-init
     scripts/check-layers
     cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 }

@@ -52,7 +52,7 @@ impl Reconciler {
         let mtu = self
             .fabric
             .as_ref()
-            .filter(|_| ready)
+            .filter(|_| ready && self.takeover_is_published())
             .map(|fabric| podwire_compile::link_mtu(&fabric.uplink, &self.settings));
         let node = self.compiler.nodes().get(&self.around.options.node);
         feedback
