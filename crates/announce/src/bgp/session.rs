@@ -16,13 +16,13 @@ use super::table::Table;
 use super::terms::{self, Terms};
 use super::wire::{self, Code, Message, Open};
 
-/// For the peer's OPEN and its first KEEPALIVE. Until then the agent holds no session, and tries no other.
+/// How long the peer's OPEN may take, and its first KEEPALIVE if no hold time is agreed on.
 const OPENING: Duration = Duration::from_secs(30);
 /// How long the first KEEPALIVE waits for the peer's.
 ///
 /// A peer that loses a session before it has refreshed the routes kept from the last one drops them
 /// (RFC 4724). So the KEEPALIVE that establishes the session goes out in one write with the whole table,
-/// and there is no moment between them at which the agent could be killed.
+/// and the agent cannot be killed between the two.
 const CONFIRMATION: Duration = Duration::from_secs(2);
 
 enum Phase {

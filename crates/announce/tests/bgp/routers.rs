@@ -145,6 +145,22 @@ fn lb_12_a_router_of_two_byte_numbers_learns_the_whole_as() -> Result<()> {
     expect_attributes(&router, [&["as_path: 4200000001\n"], &[]])
 }
 
+#[test]
+fn lb_12_multihop_passes_ttl_security_and_routes_are_refreshed() -> Result<()> {
+    let wire = Wire::new()?;
+    let router = router(Make::Bird, &wire, NODE[1], NODE_AS, ["ttl security on;", ""])?;
+    let mut session = plain(ROUTER[1])?;
+    session.settings.ebgp_multihop = true;
+    let _speaker = wire.speaker(&[&session])?;
+    wire.expect_routes(true)?;
+    router.ask("reload in node")?;
+    eventually(60, "each family's route to come again", || {
+        let text = router.ask("show protocols all node")?.split_whitespace().collect::<Vec<_>>().join(" ");
+        ensure!(text.matches("Import updates: 2 ").count() == 2, "{text}");
+        Ok(())
+    })
+}
+
 fn f11_restarts_at_any_moment_withdraw_nothing(make: Make) -> Result<()> {
     let wire = Wire::new()?;
     let router = router(make, &wire, NODE[0], NODE_AS, NOTHING)?;

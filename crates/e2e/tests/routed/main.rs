@@ -30,7 +30,7 @@ macro_rules! tests {
 }
 
 const WITH_EACH: &[Test] = tests![
-    sessions::status_shows_each_peer,
+    sessions::status_shows_each_peer_and_doctor_is_content,
     pods::two_subnets_need_no_tunnel_and_take_the_fast_path,
     pods::only_chosen_ranges_see_pod_addresses,
     balancers::lb_11_a_client_is_spread_over_all_nodes,

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use podwire_e2e::{AGENTS, eventually};
+use podwire_e2e::{AGENTS, eventually, output};
 use serde_json::{Value, json};
 
 use crate::objects::{items, texts};
@@ -24,7 +24,7 @@ fn established(site: &Site) -> Result<Vec<Value>> {
     })
 }
 
-pub fn status_shows_each_peer(site: &Site) -> Result<()> {
+pub fn status_shows_each_peer_and_doctor_is_content(site: &Site) -> Result<()> {
     for (session, node) in established(site)?.iter().zip(&site.nodes) {
         let mut wanted = site.pod_ranges(&node.name)?;
         wanted.extend(SERVICE_RANGES.map(String::from));
@@ -36,7 +36,7 @@ pub fn status_shows_each_peer(site: &Site) -> Result<()> {
     let text = site.status(&[])?;
     let words = ["rack-a", "192.168.77.1", "rack-b", "192.168.78.1", "Established"];
     ensure!(words.iter().all(|word| text.contains(word)), "it prints:\n{text}");
-    Ok(())
+    output(&mut site.cluster.podwire(&["doctor"])?).map(drop)
 }
 
 /// Every datagram on every path through the router gets its answer, from before `event` until after it.
