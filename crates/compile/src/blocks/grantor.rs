@@ -18,6 +18,8 @@ use crate::cluster::Cluster;
 
 /// A step whose outcome the watch has not shown by then is taken again.
 const RETRY: Duration = Duration::from_secs(5);
+/// How much longer a grant that succeeded is waited for. A stuck watch must not drain the pool.
+const WATCH_LAG: Duration = Duration::from_secs(120);
 /// For a deleted Node's pods to end, or for the Node to register again.
 const LEAST_GRACE: Duration = Duration::from_secs(20);
 /// So that the view is brought up to date between rounds.
@@ -46,7 +48,7 @@ pub struct Round {
 struct Promise {
     /// Absent once it is known that the name is another's.
     to: Option<(Name, Name)>,
-    made: Instant,
+    until: Instant,
 }
 
 #[derive(Debug)]
@@ -114,6 +116,10 @@ impl Grantor {
         cluster.network_changed
     }
 
+    pub fn was_granted(&mut self, range: IpNet) {
+        self.promised.entry(range).and_modify(|promise| promise.until += WATCH_LAG);
+    }
+
     /// A grant failed because a PodBlock of that name exists.
     pub fn was_taken(&mut self, range: IpNet) {
         self.promised.entry(range).and_modify(|promise| promise.to = None);
@@ -124,7 +130,7 @@ impl Grantor {
         if std::mem::take(&mut self.cluster.network_changed) {
             self.cluster.map_blocks(&self.settings);
         }
-        self.promised.retain(|_, promise| now - promise.made < RETRY);
+        self.promised.retain(|_, promise| now < promise.until);
         self.deleted.retain(|_, since| now - *since < RETRY);
         let mut round = Round::default();
         let mut claims = BTreeMap::new();
@@ -161,7 +167,10 @@ impl Grantor {
                 let goes = has_room && round.steps.len() < STEPS_PER_ROUND;
                 if goes {
                     round.steps.push(Step::Grant { node: node.clone(), pool: pool.clone(), range });
-                    promised.insert(range, Promise { to: Some((node.clone(), pool.clone())), made: now });
+                    promised.insert(
+                        range,
+                        Promise { to: Some((node.clone(), pool.clone())), until: now + RETRY },
+                    );
                     *taken = taken.with([range]);
                 }
                 goes

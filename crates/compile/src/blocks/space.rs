@@ -6,17 +6,13 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use ipnet::IpNet;
 use podwire_model::addr::overlap;
 
-/// Disjoint and sorted.
+/// Disjoint, sorted, and with neighbours joined, so that a full pool is known as such at once.
 #[derive(Debug, Default, Clone)]
 pub(super) struct Taken(Vec<IpNet>);
 
 impl FromIterator<IpNet> for Taken {
     fn from_iter<Ranges: IntoIterator<Item = IpNet>>(ranges: Ranges) -> Taken {
-        let mut ranges = Vec::from_iter(ranges);
-        // Ranges either nest or are apart, and in sorted order the outer one comes first.
-        ranges.sort_unstable();
-        ranges.dedup_by(|inner, outer| outer.contains(&*inner));
-        Taken(ranges)
+        Taken(IpNet::aggregate(&Vec::from_iter(ranges)))
     }
 }
 

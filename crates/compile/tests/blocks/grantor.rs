@@ -47,8 +47,10 @@ fn a_want_is_met_once_around_all_that_is_in_use() {
     assert_eq!(controller.after(1, false), "n0+192.168.0.64/28", "the write was lost");
     controller.0.was_taken(list("192.168.0.64/28")[0]);
     assert_eq!(controller.after(0, false), "n0+192.168.0.80/28");
+    controller.0.was_granted(list("192.168.0.80/28")[0]);
+    assert_eq!(controller.after(60, false), "", "only the watch is late");
     controller.sees(block(0, "192.168.0.80/28", 1).object());
-    assert_eq!(controller.after(60, false), "");
+    assert_eq!(controller.after(600, false), "");
 }
 
 #[test]

@@ -13,11 +13,14 @@ use super::faults::Part;
 
 impl Reconciler {
     pub(super) fn pod_network(&mut self, namespace: Option<&str>) -> Reply {
-        // First, so that a node which waits for its first block asks for the namespace's too.
-        let offer = self.offer_ranges(namespace);
-        let (fabric, offer) = match (&self.fabric, self.obstacles().into_iter().next(), offer) {
-            (Some(fabric), None, Ok(offer)) => (fabric, offer),
-            (_, obstacle, offer) => return Reply::NotReady(obstacle.or(offer.err()).unwrap_or_default()),
+        let (mtu, obstacle) =
+            (self.fabric.as_ref().map(|it| it.pod_mtu), self.obstacles().into_iter().next());
+        let (Some(mtu), None) = (mtu, &obstacle) else {
+            return Reply::NotReady(obstacle.unwrap_or_default());
+        };
+        let offer = match self.offer_ranges(namespace) {
+            Ok(offer) => offer,
+            Err(shortage) => return Reply::NotReady(shortage),
         };
         let mut families = BTreeSet::new();
         let (ranges, further_ranges) =
@@ -27,7 +30,7 @@ impl Reconciler {
             further_ranges,
             may_grow: self.uses_pools(),
             reserved: self.reserved_addresses(),
-            mtu: fabric.pod_mtu,
+            mtu,
             fast_path: self.acceleration.path().is_some(),
         })
     }

@@ -109,3 +109,57 @@ impl Wire for PodBlock {
         None
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use podwire_model::Kind;
+    use podwire_model::cluster::Change;
+    use podwire_model::labels::{Labels, NAMESPACE_NAME};
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// What is left of the object, and the reasons of its problems.
+    fn read(kind: Kind, name: &str, spec: Value) -> (Option<Object>, String) {
+        let (mut object, mut reasons) = (None, Vec::new());
+        for change in crate::wire::convert(kind, &json!({"metadata": {"name": name}, "spec": spec})) {
+            match change {
+                Change::Put(put) => object = Some(put),
+                Change::Problems(_, problems) => reasons.extend(problems.into_iter().map(|it| it.reason)),
+                Change::Remove(_) => {}
+            }
+        }
+        (object, reasons.join(" "))
+    }
+
+    #[test]
+    fn a_fault_in_a_pools_namespaces_does_not_open_it_to_all() {
+        let bad_selector = json!([{"matchExpressions": [{"key": "a", "operator": "Near"}]}]);
+        for (field, value, reason) in [
+            ("namespaces", json!(["Blue"]), "InvalidName"),
+            ("namespaceSelectors", bad_selector, "InvalidSelector"),
+        ] {
+            let (object, reasons) =
+                read(Kind::PodPool, "a", json!({"ranges": ["10.32.0.9/16"], field: value}));
+            let Some(Object::PodPool(pool)) = object else { panic!("{reasons}") };
+            assert!(
+                pool.namespaces.is_some() && !pool.selects(&Labels::from_iter([(NAMESPACE_NAME, "blue")]))
+            );
+            assert_eq!((pool.ranges[0].to_string().as_str(), reasons.as_str()), ("10.32.0.0/16", reason));
+        }
+    }
+
+    #[test]
+    fn what_cannot_be_used_is_left_out_with_its_reason() {
+        for (kind, name, spec, reason) in [
+            (Kind::PodPool, "a", json!({}), "InvalidRange"),
+            (Kind::PodPool, "a", json!({"ranges": vec!["10.0.0.0/8"; 65]}), "TooLarge"),
+            (Kind::PodPool, "a", json!({"ranges": ["10.0.0.0/8"], "blockSize": 26}), "Undecodable"),
+            (Kind::PodBlock, "10-32-0-0-26", json!({"node": "n", "range": "10.32.0.64/26"}), "InvalidName"),
+            (Kind::PodBlock, "10-32-0-0-26", json!({"range": "10.32.0.0/26"}), "InvalidName"),
+            (Kind::PodBlock, "10-32-0-0-26", json!({"node": "n", "range": "10.32.0.0"}), "InvalidRange"),
+        ] {
+            assert_eq!(read(kind, name, spec), (None, reason.into()));
+        }
+    }
+}

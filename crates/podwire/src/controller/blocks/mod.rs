@@ -82,7 +82,12 @@ impl Duty for Blocks {
         let writes = round.steps.iter().map(|step| tokio::time::timeout(PATIENCE, take(step, &term.api)));
         for (step, outcome) in round.steps.iter().zip(join_all(writes).await) {
             match (outcome, step) {
-                (Ok(Ok(true)), _) => tracing::info!("{}", describe(step)),
+                (Ok(Ok(true)), _) => {
+                    tracing::info!("{}", describe(step));
+                    if let Step::Grant { range, .. } = step {
+                        self.grantor.was_granted(*range);
+                    }
+                }
                 (Ok(Ok(false)), Step::Grant { range, .. }) => self.grantor.was_taken(*range),
                 (Ok(Ok(false)), _) => {}
                 (Ok(Err(error)), _) => tracing::warn!("not yet done: {}: {error}", describe(step)),
