@@ -51,12 +51,15 @@ impl<'a> Scanner<'a> {
     fn value(&mut self) -> Lines {
         let first = self.token();
         let mut lines = Lines { line: self.line, parts: Vec::new() };
+        if !matches!(first, "{" | "[") {
+            return lines;
+        }
         let mut seen = HashMap::new();
-        while matches!(first, "{" | "[") {
+        loop {
             self.skip_separators();
             if self.rest.is_empty() || self.rest.starts_with(['}', ']']) {
                 self.token();
-                break;
+                return lines;
             }
             let line = self.line;
             let key = match first {
@@ -69,7 +72,6 @@ impl<'a> Scanner<'a> {
             }
             lines.parts.push((key, Lines { line, ..self.value() }));
         }
-        lines
     }
 
     fn skip_separators(&mut self) {
