@@ -1,10 +1,12 @@
-//! ADD and DEL as a runtime sees them, beside the reference chain and the kernel's own link calls.
+//! ADD and DEL as a runtime sees them, beside the reference chain, its drop-ins and the kernel's own link calls.
 #![allow(clippy::print_stdout)]
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::os::fd::{AsFd, AsRawFd};
 use std::path::{Path, PathBuf};
 use std::process::{self, Command, Stdio};
+use std::sync::Barrier;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -18,6 +20,7 @@ use podwire_model::Family;
 use serde_json::{Value, json};
 
 const TARGET_SPEEDUP: f64 = 3.0;
+const TARGET_DROP_IN_SPEEDUP: f64 = 2.0;
 const TARGET_RESIDENT_MIB: f64 = 25.0;
 /// Lets the kernel and the agent finish what one call left them, so that it is not charged to the next.
 const REST: Duration = Duration::from_millis(60);
@@ -36,6 +39,9 @@ struct Options {
     /// Pods that stay on each node throughout.
     #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u8).range(..=250))]
     pods: u8,
+    /// ADDs that start at once on an empty node.
+    #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u8).range(1..=250))]
+    parallel: u8,
 }
 
 struct Pod {
@@ -49,7 +55,7 @@ trait Contender: Sync {
     fn delete(&self, pod: &Pod, added: &Value) -> Result<()>;
 }
 
-/// A configuration list, run as libcni runs it. The pod has no host port and no bandwidth limit.
+/// A configuration list, run as libcni runs it. The pod has no bandwidth limit.
 struct Chain {
     bin_dir: PathBuf,
     plugins: Vec<Value>,
@@ -64,15 +70,23 @@ impl Chain {
         Ok(Chain { bin_dir: node_dir.join("cni-bin"), plugins: vec![plugin] })
     }
 
-    fn reference(tools: &Path, disk: &Path) -> Chain {
-        let ipam =
-            json!({ "type": "host-local", "subnet": "10.245.0.0/24", "dataDir": disk.join("host-local") });
+    /// `bin_dir` holds the originals or the drop-ins.
+    fn reference(bin_dir: &Path, data_dir: PathBuf) -> Chain {
+        let ipam = json!({ "type": "host-local", "subnet": "10.245.0.0/24", "dataDir": data_dir });
         let plugins = vec![
             json!({ "type": "bridge", "isDefaultGateway": true, "hairpinMode": true, "ipam": ipam }),
             json!({ "type": "portmap", "capabilities": { "portMappings": true } }),
             json!({ "type": "bandwidth", "capabilities": { "bandwidth": true } }),
         ];
-        Chain { bin_dir: tools.join("lib/cni"), plugins }
+        Chain { bin_dir: bin_dir.into(), plugins }
+    }
+
+    /// Has a reference chain write rules: it masquerades the pod, and gives it a host port.
+    fn with_rules(mut self) -> Chain {
+        self.plugins[0]["ipMasq"] = true.into();
+        let port = json!({ "hostPort": 8080, "containerPort": 80, "protocol": "tcp" });
+        self.plugins[1]["runtimeConfig"] = json!({ "portMappings": [port] });
+        self
     }
 
     fn call(&self, verb: &str, plugin: &Value, pod: &Pod, previous: &Value) -> Result<Vec<u8>> {
@@ -160,6 +174,24 @@ impl Lane {
     }
 }
 
+/// How many addresses `count` ADDs give that start at once, and in how many milliseconds.
+fn rush(node: &Host, chain: &Chain, count: u8) -> Result<(usize, f64)> {
+    let pods = (0..count).map(|number| Ok(Pod { id: format!("rush{number}"), netns: Netns::create()? }));
+    let (pods, start) = (pods.collect::<Result<Vec<_>>>()?, Barrier::new(count.into()));
+    let add = |pod| {
+        start.wait();
+        Ok(chain.add(pod)?["ips"][0]["address"].as_str().context("a result has no address")?.to_owned())
+    };
+    let add_all = || {
+        thread::scope(|scope| {
+            let threads: Vec<_> = pods.iter().map(|pod| scope.spawn(|| add(pod))).collect();
+            let outcomes = threads.into_iter().map(|thread| thread.join().ok().context("an ADD panicked")?);
+            outcomes.collect::<Result<BTreeSet<_>>>()
+        })
+    };
+    node.run(|| timed(add_all)).map(|(addresses, time)| (addresses.len(), time))
+}
+
 fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {
     thread::sleep(REST);
     let start = Instant::now();
@@ -185,13 +217,16 @@ fn main() -> Result<()> {
     let options = Options::parse();
     let disk = tempfile::tempdir_in("/var/tmp")?;
     let lab = Lab::builder(&options.podwire).nodes(1).families(&[Family::V4]).start()?;
+    let (originals, drop_ins) = (options.tools.join("lib/cni"), disk.path().join("bin"));
+    let installed = Command::new(&options.podwire).args(["cni", "install"]).arg(&drop_ins).output()?;
+    ensure!(installed.status.success(), "cannot install the drop-ins: {installed:?}");
+    let chain = |bin_dir, host| Chain::reference(bin_dir, disk.path().join(host));
     let mut lanes = [
         Lane::new("podwire", lab.node(0), Chain::podwire(lab.node_dir(0), disk.path())?),
-        Lane::new(
-            "reference chain",
-            lab.add_host("reference")?,
-            Chain::reference(&options.tools, disk.path()),
-        ),
+        Lane::new("reference chain", lab.add_host("reference")?, chain(&originals, "reference")),
+        Lane::new("drop-in chain", lab.add_host("drop-in")?, chain(&drop_ins, "drop-in")),
+        Lane::new("reference, rules", lab.add_host("rules")?, chain(&originals, "rules").with_rules()),
+        Lane::new("drop-in, rules", lab.add_host("our-rules")?, chain(&drop_ins, "our-rules").with_rules()),
         Lane::new("link calls alone", lab.add_host("bare")?, LinkCalls),
     ];
     let mut pods = Vec::new();
@@ -210,14 +245,23 @@ fn main() -> Result<()> {
 
     println!("{} rounds on nodes with {} pods, IPv4, in milliseconds", options.rounds, options.pods);
     println!(
-        "reference chain: bridge, host-local, portmap, bandwidth ({})\n",
+        "reference chain: bridge, host-local, portmap, bandwidth ({})",
         reference_release(&options.tools)
     );
+    println!("rules: with ipMasq and one host port, in iptables\n");
     print_results(&lanes, resident);
+
+    let count = options.parallel;
+    let (_, theirs) = rush(&lab.add_host("rush")?, &chain(&originals, "rush"), count)?;
+    let (distinct, ours) = rush(&lab.add_host("our-rush")?, &chain(&drop_ins, "our-rush"), count)?;
+    println!(
+        "{count} parallel ADDs of the drop-in chain: {distinct} distinct addresses, in {ours:.0} ms (reference chain {theirs:.0} ms)"
+    );
+    ensure!(distinct == count.into(), "an address was given twice");
     Ok(())
 }
 
-fn print_results(lanes: &[Lane; 3], resident: f64) {
+fn print_results(lanes: &[Lane; 6], resident: f64) {
     println!("{:<18}{:>12}{:>10}{:>12}{:>10}", "", "ADD median", "p90", "DEL median", "p90");
     for lane in lanes {
         print!("{:<18}", lane.name);
@@ -229,14 +273,24 @@ fn print_results(lanes: &[Lane; 3], resident: f64) {
     }
     println!();
     let verdict = |met| if met { "met" } else { "MISSED" };
-    let [podwire, reference, _] = lanes;
-    for (verb, name) in ["ADD", "DEL"].into_iter().enumerate() {
-        let rounds = reference.times.iter().zip(&podwire.times);
-        let speedup = median(&mut rounds.map(|(theirs, ours)| theirs[verb] / ours[verb]).collect::<Vec<_>>());
-        let verdict = verdict(speedup >= TARGET_SPEEDUP);
-        println!(
-            "{name}: {speedup:.1} times as fast as the reference chain (target {TARGET_SPEEDUP}): {verdict}"
-        );
+    let [podwire, reference, drop_in, reference_rules, drop_in_rules, _] = lanes;
+    for (lane, peer, targets) in [
+        (podwire, reference, [Some(TARGET_SPEEDUP); 2]),
+        (drop_in, reference, [Some(TARGET_DROP_IN_SPEEDUP), None]),
+        (drop_in_rules, reference_rules, [Some(TARGET_DROP_IN_SPEEDUP), None]),
+    ] {
+        for (verb, name) in ["ADD", "DEL"].into_iter().enumerate() {
+            let rounds = peer.times.iter().zip(&lane.times);
+            let speedup =
+                median(&mut rounds.map(|(theirs, ours)| theirs[verb] / ours[verb]).collect::<Vec<_>>());
+            let judged =
+                targets[verb].map(|target| format!(" (target {target}): {}", verdict(speedup >= target)));
+            println!(
+                "{}: {name} {speedup:.1} times as fast as the originals{}",
+                lane.name,
+                judged.unwrap_or_default()
+            );
+        }
     }
     let verdict = verdict(resident < TARGET_RESIDENT_MIB);
     println!("idle agent: {resident:.1} MiB resident (target under {TARGET_RESIDENT_MIB}): {verdict}");
