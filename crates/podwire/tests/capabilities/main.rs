@@ -1,5 +1,5 @@
 //! Host ports, bandwidth limits and chained plugins with real packets; `cni check` and `uninstall`. Needs root.
-#![allow(clippy::unwrap_used)]
+#![allow(clippy::unwrap_used, clippy::print_stdout)]
 
 mod bandwidth;
 mod chains;
