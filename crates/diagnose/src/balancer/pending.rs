@@ -28,7 +28,11 @@ impl Balancer<'_> {
                 let cause = format!("the balancer address of Service {name} is pending: {}", problem.cause);
                 let reason = format!("the allocator's reason is {}", problem.reason);
                 let fix = Fix::words(&problem.fix);
-                Pending::Because(Trouble::new(Fault::BalancerPending, cause, fix).because([reason]))
+                let certain = self.cluster.settings.is_some();
+                let doubt = (!certain).then_some("the cluster may have pools that are not in the files");
+                let trouble =
+                    Trouble::new(Fault::BalancerPending, cause, fix).because([reason]).because(doubt);
+                Pending::Because(Trouble { certain, ..trouble })
             }
             (None, _) => Pending::Unknown("the allocator passes the Service by".into()),
             (_, Source::Lab(_)) => Pending::Unknown("a lab runs no controller".into()),

@@ -1,5 +1,6 @@
 //! BGP sessions, as the agents report them.
 
+use podwire_model::Family;
 use podwire_model::announce::{Offer, SessionReport, SessionState};
 use podwire_model::report::Status;
 
@@ -19,6 +20,14 @@ pub fn down(node: &str, session: &SessionReport) -> Option<Trouble> {
     let cause = format!("the BGP session with {peer}, at {address}, is down");
     let trouble = Trouble::new(Fault::SessionDown, cause, Fix::words(advice));
     Some(trouble.because([format!("on {node} it is in the state {state:?}: {error}")]))
+}
+
+/// With a session for each family, neither is meant to carry the other's routes.
+pub fn is_left_to_another(status: &Status, offer: &Offer) -> bool {
+    let is_of_family = |it: &SessionReport| Family::of(it.address.ip()) == Family::of_range(offer.prefix);
+    let own = status.bgp.iter().find(|session| session.peer == offer.peer);
+    own.is_some_and(|own| !is_of_family(own) && !own.prefixes.contains(&offer.prefix))
+        && status.bgp.iter().any(is_of_family)
 }
 
 /// The session that carries a route, or why it does not. Nothing while the agent has not taken it up.

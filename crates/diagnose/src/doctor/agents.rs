@@ -20,7 +20,7 @@ const PHRASES: [(&str, Fault); 11] = [
     ("is not in this node's podCIDR", Fault::EarlierPlugin),
     ("so it is not routed", Fault::RangeOverlap),
     (pod_pools::SHORTAGE, Fault::PoolFull),
-    ("waits for a block of a pod pool", Fault::PoolFull),
+    ("no PodPool is for all namespaces", Fault::PoolFull),
 ];
 
 pub fn down(patient: &Patient, book: &mut Casebook) {

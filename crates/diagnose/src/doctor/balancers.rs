@@ -129,7 +129,8 @@ fn check_address(
     for announcer in announcers {
         let status = patient.status(announcer.node);
         in_doubt |= announcer.rank.is_some() && !has_no_link;
-        for offer in &announcer.offers {
+        let is_meant = |offer: &&_| status.is_none_or(|it| !sessions::is_left_to_another(it, offer));
+        for offer in announcer.offers.iter().filter(is_meant) {
             match status.and_then(|status| sessions::carrier(status, offer)) {
                 Some(Ok(_)) => return,
                 Some(Err(trouble)) => troubles.push(trouble),

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use podwire_model::Name;
 use podwire_model::facts::{Service, Source};
+use podwire_model::host::Uplink;
 
 use super::{Layer, MOST_EXAMINED, Status, Step, Stop, Walk};
 use crate::Fix;
@@ -25,7 +26,7 @@ impl<'a> Walk<'a> {
         let balancer = Balancer::new(self.cluster, &compiled);
         let pending = format!("the balancer address of Service {name} is pending");
         let (cause, advice, evidence) = match balancer.serves(service).then(|| balancer.pending(service)) {
-            Some(Pending::Because(trouble)) => return Err(self.troubled(service, trouble).into()),
+            Some(Pending::Because(trouble)) => return self.pass(self.troubled(service, trouble)),
             _ if self.cluster.source == Source::Manifests => {
                 let text = "manifests show no balancer address, so the NodePort is followed";
                 return self.pass(Step::unchecked(Layer::Service, text));
@@ -106,7 +107,16 @@ impl<'a> Walk<'a> {
                 let holds = |node: &&Name| holders.iter().any(|(status, _)| status.node == **node);
                 let step =
                     Step::ok(Layer::Service, format_args!("{protocol} for {address} is answered by {who}"));
-                Heard::By(candidates.into_iter().filter(holds).collect(), step)
+                let on_link = |it: &Uplink| it.on_link.iter().any(|range| range.contains(&address));
+                let is_apart = holders.iter().all(|(status, report)| {
+                    status.uplink.iter().any(|it| report.link.as_deref() == Some(&it.name) && !on_link(it))
+                });
+                let apart =
+                    "the address is not of that link's network, so only a host that routes it there asks";
+                Heard::By(
+                    candidates.into_iter().filter(holds).collect(),
+                    step.because(is_apart.then_some(apart)),
+                )
             }
             Ok(_) => {
                 let why = unheard.map_or("no agent says that it does", String::as_str);
@@ -124,7 +134,11 @@ impl<'a> Walk<'a> {
         for (speaker, offer) in
             speakers.iter().take(MOST_EXAMINED).flat_map(|it| it.offers.iter().map(move |offer| (it, offer)))
         {
-            match self.status_of(speaker.node).map(|status| sessions::carrier(status, offer)) {
+            let status = self.status_of(speaker.node);
+            if status.as_ref().is_ok_and(|status| sessions::is_left_to_another(status, offer)) {
+                continue;
+            }
+            match status.map(|status| sessions::carrier(status, offer)) {
                 Ok(Some(Ok(session))) => {
                     nodes.push(speaker.node);
                     peers.push(&session.peer);
@@ -164,7 +178,7 @@ impl<'a> Walk<'a> {
                 let text = format!(
                     "BGP should announce {prefix} from {}; not checked: {}",
                     some_of(&nodes),
-                    why.unwrap_or_default()
+                    why.as_deref().unwrap_or("no session of its family is offered it")
                 );
                 Heard::By(nodes, Step::unchecked(Layer::Service, text))
             }

@@ -66,12 +66,12 @@ impl<'a> Walk<'a> {
     /// Where the port should lead, by the pods' own manifests.
     fn asked_for(&self, node: &Name, key: FrontendKey) -> Result<Option<SocketAddr>, Stop> {
         let FrontendKey { address, protocol, port } = key;
-        let here =
-            self.cluster.pods.iter().filter(|it| it.node == *node && !it.host_network && !it.is_finished());
-        let asking = here.filter_map(|pod| {
+        let pods = self.cluster.pods.iter().filter(|it| !it.host_network && !it.is_finished());
+        let asking = pods.filter_map(|pod| {
             let mut ports = pod.container_ports.iter();
             Some((pod, ports.find(|it| (it.protocol, it.host_port) == (protocol, Some(port)))?.port))
         });
+        let (asking, elsewhere): (Vec<_>, Vec<_>) = asking.partition(|(pod, _)| pod.node == *node);
         let bound = |pod: &'a Pod| {
             pod.host_ips.iter().filter(move |it| (it.0, it.1) == (protocol, port)).map(|it| it.2)
         };
@@ -79,9 +79,10 @@ impl<'a> Walk<'a> {
             bound(pod).next().is_none()
                 || bound(pod).any(|it| it == address || it == key.family().unspecified())
         };
-        let Some((pod, own_port)) = asking.max_by_key(|&(pod, _)| (fits(pod), !pod.terminating, pod.created))
-        else {
-            return Ok(None);
+        let best = asking.into_iter().max_by_key(|&(pod, _)| (fits(pod), !pod.terminating, pod.created));
+        let Some((pod, own_port)) = best else {
+            let astray = elsewhere.iter().find_map(|(pod, _)| self.on_another_node(node, key, pod));
+            return astray.map_or(Ok(None), |step| Err(step.into()));
         };
         let (cause, fix) =
             match (key.family().first(&pod.addresses), bound(pod).next().filter(|_| !fits(pod))) {
@@ -105,6 +106,18 @@ impl<'a> Walk<'a> {
                 }
             };
         Err(Step::broken(Layer::Service, cause, fix).at(ends::origin(self.cluster, pod)).into())
+    }
+
+    /// Unlike a NodePort, a host port is open on its pod's node alone.
+    fn on_another_node(&self, node: &Name, key: FrontendKey, pod: &Pod) -> Option<Step> {
+        let FrontendKey { protocol, port, .. } = key;
+        let there = key.family().first(&self.cluster.node(&pod.node)?.addresses)?;
+        let is_closed = self.listeners_in(node, Place::Node).is_ok() && !self.listens(node, protocol, port);
+        let cause =
+            format!("no pod on {node} has hostPort {port}/{protocol}; {} has it on {}", pod.name, pod.node);
+        is_closed.then(|| {
+            Step::broken(Layer::Service, cause, self.question.redial(&there.to_string(), protocol, port))
+        })
     }
 
     /// Only a packet shows whether one serves it. The node's own meets no policy.

@@ -126,6 +126,7 @@ pub fn what_a_user_or_a_cluster_does_not_allow_is_marked_unchecked(world: &World
 }
 
 pub fn an_outside_client_is_followed_by_the_clusters_own_resources(world: &World) -> Result<()> {
+    const CONTROLLERS: &str = "--selector=app.kubernetes.io/name=podwire-controller";
     const PASSWORD: &str = "open-sesame";
     let cluster = &world.cluster;
     let resource = |kind: &str, spec: Value| json!({"apiVersion": "podwire.io/v1alpha1", "kind": kind, "metadata": {"name": "why"}, "spec": spec});
@@ -161,8 +162,30 @@ pub fn an_outside_client_is_followed_by_the_clusters_own_resources(world: &World
     let outcome = (|| {
         cluster.apply(std::slice::from_ref(&service))?;
         tells(&[], "blocked", "AllocationFailed")?;
+        cluster.kubectl(&["-n", "kube-system", "scale", "deployment/podwire-controller", "--replicas=0"])?;
+        cluster.kubectl(&[
+            "-n",
+            "kube-system",
+            "wait",
+            "--for=delete",
+            "pod",
+            CONTROLLERS,
+            "--timeout=60s",
+        ])?;
         cluster.apply(&resources)?;
-        follow(world, &tells(&[], "blocked", "the nodeSelectors of L2Advertisement why")?)?;
+        follow(world, &tells(&[], "blocked", "controller does not run")?)?;
+
+        let silence = "the nodeSelectors of L2Advertisement why";
+        let report = tells(&[], "blocked", silence)?;
+        let dump = cluster.directory().join("dump.yaml");
+        let lists: [&[&str]; 2] = [
+            &["get", "nodes,namespaces,pods,services,endpointslices,podwire", "-A", "-o=yaml"],
+            &["-n", "kube-system", "get", "configmap", "podwire-agent", "-o=yaml"],
+        ];
+        let lists = lists.into_iter().map(|words| cluster.kubectl(words)).collect::<Result<Vec<_>>>()?;
+        fs::write(&dump, lists.join("\n---\n"))?;
+        tells(&["-f", &dump.display().to_string()], "blocked", silence)?;
+        follow(world, &report)?;
         tells(&[], "ok", "ARP for 192.168.77.240 is answered by node")?;
         world.outside.expect(Protocol::Tcp, ([192, 168, 77, 240], 80), &["web-1", "web-2", "web-3"])?;
 

@@ -39,6 +39,7 @@ fn rt_9_a_host_port_is_followed_to_its_pod_from_everywhere_and_a_limit_is_told()
     }
     lab.why_tells("192.168.77.1 192.168.77.10:8001", 0, &["leads to port 81", "the way from the client"]);
     lab.why_tells("client [fd00:77::a]:8001", 1, &["only on the hostIP 192.168.77.10", "192.168.77.10:8001"]);
+    lab.why_tells("client node/node-1:8000", 1, &["default/door has it on node-0", "192.168.77.10:8000"]);
 
     lab.says("lab apply -f -", "{kind: NetworkPolicy, metadata: {name: deny}, spec: {podSelector: {}}}");
     lab.why_tells(

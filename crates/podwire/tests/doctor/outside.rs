@@ -86,6 +86,25 @@ fn lb_7_lb_10_each_silence_is_named_and_its_fix_ends_it() {
 }
 
 #[test]
+fn silences_that_only_a_person_can_end_are_named_too() {
+    let unavailable = json!([{"type": "NetworkUnavailable", "status": "True"}]);
+    let picky = json!([{"matchLabels": {"public": "yes"}}]);
+    let machine = Machine::new();
+    for (kind, name, [part, key], value, status, cause) in [
+        ("IPAddressPool", "lan", ["spec", "addresses"], json!(["192.0.2.64/27"]), 0, "it is in no pool"),
+        ("L2Advertisement", "lan", ["spec", "serviceSelectors"], picky, 1, "leave the Service out"),
+        ("Node", "n1", ["status", "conditions"], unavailable, 1, "NetworkUnavailable holds on n1"),
+    ] {
+        let mut objects = balanced();
+        find(&mut objects, "Service", "web")["spec"]["externalTrafficPolicy"] = json!("Local");
+        examine(&machine, &objects).is(&[]);
+        find(&mut objects, kind, name)[part][key] = value;
+        examine(&machine, &objects).tells(&["unannounced", cause]);
+        machine.why_tells(QUESTION, status, &[cause]);
+    }
+}
+
+#[test]
 fn lb_11_an_advertisement_by_bgp_needs_a_peer() {
     let (machine, mut objects) = (Machine::new(), balanced());
     find(&mut objects, "L2Advertisement", "lan")["kind"] = json!("BGPAdvertisement");
@@ -122,6 +141,18 @@ fn lb_3_a_pending_address_has_the_allocators_reason_or_lacks_its_controller() {
     find(&mut objects, "Service", "web")["status"] =
         json!({"loadBalancer": {"ingress": [{"ip": "192.0.2.77"}]}});
     assert_eq!(examine(&machine, &objects).is(&["node/controller-down"]).0["verdict"], "ok");
+}
+
+#[test]
+fn manifests_may_not_hold_all_pools() {
+    let (machine, web) =
+        (Machine::new(), WEB.replace("spec: {selector", "spec: {type: LoadBalancer, selector"));
+    let pool =
+        resource("IPAddressPool", "lan", json!({"addresses": ["192.0.2.200/32"], "autoAssign": false}));
+    machine.write("dump.yaml", &format!("{pool}\n---{web}"));
+    let report = machine.doctor("-f dump.yaml").is(&["service/balancer-pending"]).tells(&["autoAssign"]);
+    assert_eq!(report.0["verdict"], "ok");
+    machine.why_tells(QUESTION, 0, &["autoAssign", "leads NodePort"]);
 }
 
 #[test]
@@ -269,4 +300,43 @@ fn lb_12_a_session_that_is_down_is_the_cause_and_its_password_is_nowhere() {
     lab.why_tells(FROM_OUTSIDE, 0, &["BGP announces 203.0.113.1/32 from node-0, node-1 to tor"]);
     assert!(!lab.why_tells("shop/web-0 shop/web-1", 0, &[]).contains("tunnel"));
     assert!(lab.shell_on("outside", "curl -sm 30 203.0.113.1").contains("web-"));
+}
+
+#[test]
+fn an_address_needs_a_link_or_a_session_of_its_family() {
+    let peer = |name, address| {
+        resource(
+            "BGPPeer",
+            name,
+            json!({"myASN": 65001, "peerASN": 65000, "peerAddress": address, "connectTime": "1s"}),
+        )
+    };
+    let pool = resource("IPAddressPool", "far", json!({"addresses": ["2001:db8::/120"]}));
+    let on_no_link = resource("L2Advertisement", "far", json!({"interfaces": ["eth9"]}));
+    let web = web_at("2001:db8::1", "Cluster").replace("type: Load", "ipFamilies: [IPv6], type: Load");
+    let manifests = format!("{pool}\n---\n{on_no_link}\n---{web}");
+    let lab =
+        Machine::with_settings("--nodes 1 --families dual", "loadBalancer: {enabled: true}", &manifests);
+    let question = "fd00:77::1 shop/svc/web";
+    lab.why_tells(question, 1, &["no node has a link on which it could answer for 2001:db8::1"]);
+    lab.finds(&["service/unannounced"]).tells(&["announce it by BGP"]);
+
+    lab.write(
+        "bird.conf",
+        "router id 192.168.77.1; protocol device {}
+         protocol bgp four { local as 65000; neighbor 192.168.77.10 as 65001; passive; ipv4 { import all; export none; }; }
+         protocol bgp six { local as 65000; neighbor fd00:77::a as 65001; passive; ipv6 { import all; export none; }; }",
+    );
+    lab.shell_on("outside", "bird -c bird.conf -s bird.sock </dev/null >/dev/null");
+    lab.says("lab delete l2advertisement far", "");
+    let by_bgp = json!([resource("BGPAdvertisement", "far", json!({})), peer("four", "192.168.77.1")]);
+    lab.says("lab apply -f -", &by_bgp.to_string());
+    lab.why_tells(question, 1, &["the BGP session with four cannot carry 2001:db8::1/128"]);
+    lab.finds(&["service/unannounced"]).tells(&["add a BGPPeer of that family"]);
+    lab.prints("status", 0, &["no BGP session carries 2001:db8::1/128"]);
+
+    lab.says("lab apply -f -", &peer("six", "fd00:77::1").to_string());
+    lab.why_tells(question, 0, &["✓ service BGP announces 2001:db8::1/128 from node-0 to six"]);
+    lab.finds(&[]);
+    assert!(!lab.prints("status", 0, &[]).contains("carries"));
 }

@@ -1,6 +1,6 @@
 //! What the nodes tell the network around them: BGP sessions, and the addresses answered on layer 2.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use podwire_model::Name;
 use podwire_model::announce::{Layer2Report, SessionReport, SessionState};
@@ -19,12 +19,13 @@ pub fn faults(status: &Status) -> impl Iterator<Item = String> {
     down.chain(status.layer2.iter().filter_map(rival))
 }
 
-/// A peer of one family may be meant to lack the other's routes.
-pub fn unsent(status: &Status) -> impl Iterator<Item = String> {
-    status.bgp.iter().filter(|session| !session.unsent.is_empty()).map(|session| {
-        let lacking = some_of(&session.unsent);
-        format!("{} is not told of {lacking}, for want of a common family or a next hop", session.peer)
-    })
+/// Routes that no session carries. With a session for each family, each lacks the other's.
+pub fn unsent(status: &Status) -> Option<String> {
+    let sent: BTreeSet<_> = status.bgp.iter().flat_map(|session| &session.prefixes).collect();
+    let unsent: BTreeSet<_> = status.bgp.iter().flat_map(|session| &session.unsent).collect();
+    let lacking = some_of(unsent.difference(&sent));
+    (!lacking.is_empty())
+        .then(|| format!("no BGP session carries {lacking}, for want of a peer of that family"))
 }
 
 pub fn sessions(page: &mut Page, nodes: &[Node]) {
