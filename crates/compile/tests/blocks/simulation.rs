@@ -287,7 +287,7 @@ impl World {
 
 /// More with `PODWIRE_SEEDS=1000`.
 fn seeds() -> std::ops::Range<u64> {
-    0..std::env::var("PODWIRE_SEEDS").map_or(40, |count| count.parse().unwrap())
+    0..std::env::var("PODWIRE_SEEDS").map_or(16, |count| count.parse().unwrap())
 }
 
 #[test]

@@ -98,7 +98,7 @@ fn gather(Args { flags, live, survey, .. }: &Args) -> Result<AddressPlan> {
             facts.source == Source::Dump,
             "there is no address plan in {}; give kubeadm's ClusterConfiguration, kind's Cluster, OpenShift's \
              install-config.yaml, or the output of `kubectl get nodes,servicecidrs,services,pods -A -o yaml`",
-            Printable(&page::some_of(&Vec::from_iter(survey.inputs()?.iter().map(|input| &input.name))))
+            Printable(&page::some_of(survey.inputs()?.iter().map(|input| &input.name)))
         );
         return of_cluster(&facts);
     }
