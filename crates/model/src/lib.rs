@@ -15,6 +15,7 @@ pub mod facts;
 pub mod flow;
 pub mod gates;
 pub mod host;
+pub mod http;
 pub mod inspection;
 pub mod labels;
 pub mod name;

@@ -1,0 +1,192 @@
+//! One route: which requests it takes, and what becomes of them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use regex_lite::{Regex, RegexBuilder};
+use serde::{Deserialize, Serialize};
+
+use super::BackendKey;
+use super::options::Options;
+use crate::{Name, ObjectRef};
+
+pub const LONGEST_PATTERN: usize = 1024;
+const LARGEST_PROGRAM: usize = 64 * 1024;
+
+/// What matching needs to know of a request.
+pub trait Request {
+    /// As [`super::host_name`] gives it.
+    fn host(&self) -> &str;
+    /// As [`super::normalise`] gives it.
+    fn path(&self) -> &str;
+    fn method(&self) -> &str;
+    /// Without the `?`.
+    fn query(&self) -> &str;
+    /// The first value. `name` is in lower case.
+    fn header(&self, name: &str) -> Option<&[u8]>;
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Route {
+    /// The Ingress, HTTPRoute or GRPCRoute.
+    pub origin: ObjectRef,
+    pub matching: Match,
+    pub action: Action,
+    /// An Ingress's annotations. A Gateway's routes have [`Options::plain`].
+    pub options: Arc<Options>,
+    pub request_headers: HeaderEdits,
+}
+
+/// All parts must hold.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Match {
+    pub path: PathMatch,
+    pub method: Option<Name>,
+    /// Names are in lower case.
+    pub headers: Vec<(Name, TextMatch)>,
+    pub query: Vec<(Name, TextMatch)>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PathMatch {
+    Exact(String),
+    /// Of whole segments. Has no final slash, so it is empty for every path.
+    Prefix(String),
+    Pattern(Pattern),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TextMatch {
+    Exact(String),
+    Pattern(Pattern),
+}
+
+/// A regular expression that takes time in proportion to its input.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Pattern(Arc<Regex>);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Action {
+    /// With odds by weight. Never empty, and no weight is zero.
+    Forward(Vec<Share>),
+    Redirect(Redirect),
+    /// The route is closed or has no backend. The reason is for diagnosis, not for the client.
+    Refuse {
+        status: u16,
+        reason: String,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Share {
+    pub weight: u32,
+    /// An invalid backend's share gets 500, and that of one without endpoints 503.
+    pub backend: Option<BackendKey>,
+    pub protocol: BackendProtocol,
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct BackendProtocol {
+    pub http2: bool,
+    pub tls: bool,
+}
+
+/// What is absent stays as in the request.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Redirect {
+    pub status: u16,
+    pub tls: Option<bool>,
+    pub host: Option<Name>,
+    pub port: Option<u16>,
+}
+
+/// Names are in lower case, and names and values are fit for a header.
+#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HeaderEdits {
+    pub set: Vec<(Name, String)>,
+    pub add: Vec<(Name, String)>,
+    pub remove: Vec<Name>,
+}
+
+impl Match {
+    pub fn of_path(path: PathMatch) -> Match {
+        Match { path, method: None, headers: Vec::new(), query: Vec::new() }
+    }
+
+    pub fn holds_for(&self, request: &impl Request) -> bool {
+        let parameter = |name: &str| {
+            let mut pairs = form_urlencoded::parse(request.query().as_bytes());
+            pairs.find(|(key, _)| key == name).map(|(_, value)| value)
+        };
+        let header = |name| request.header(name).and_then(|value| str::from_utf8(value).ok());
+        self.path.holds_for(request.path())
+            && self.method.as_ref().is_none_or(|method| method == request.method())
+            && self.headers.iter().all(|(name, test)| header(name).is_some_and(|it| test.holds_for(it)))
+            && self.query.iter().all(|(name, test)| parameter(name).is_some_and(|it| test.holds_for(&it)))
+    }
+}
+
+impl PathMatch {
+    pub fn prefix(path: &str) -> PathMatch {
+        PathMatch::Prefix(path.trim_end_matches('/').into())
+    }
+
+    pub fn holds_for(&self, path: &str) -> bool {
+        match self {
+            PathMatch::Exact(exact) => path == exact,
+            PathMatch::Prefix(prefix) => path
+                .strip_prefix(prefix.as_str())
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('/')),
+            PathMatch::Pattern(pattern) => pattern.regex().is_match(path),
+        }
+    }
+}
+
+impl TextMatch {
+    fn holds_for(&self, text: &str) -> bool {
+        match self {
+            TextMatch::Exact(exact) => text == exact,
+            TextMatch::Pattern(pattern) => pattern.regex().is_match(text),
+        }
+    }
+}
+
+impl Pattern {
+    pub fn regex(&self) -> &Regex {
+        &self.0
+    }
+}
+
+/// Anchors and flags are the caller's to write.
+impl TryFrom<String> for Pattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Pattern, String> {
+        if text.len() > LONGEST_PATTERN {
+            return Err(format!("it is longer than {LONGEST_PATTERN} bytes"));
+        }
+        let regex = RegexBuilder::new(&text).size_limit(LARGEST_PROGRAM).build();
+        regex.map(|regex| Pattern(regex.into())).map_err(|error| error.to_string())
+    }
+}
+
+impl From<Pattern> for String {
+    fn from(pattern: Pattern) -> String {
+        pattern.to_string()
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0.as_str())
+    }
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Pattern) -> bool {
+        self.0.as_str() == other.0.as_str()
+    }
+}
+
+impl Eq for Pattern {}

@@ -1,0 +1,1 @@
+//! What annotations do to a request and its response.

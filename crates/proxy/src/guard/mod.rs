@@ -1,0 +1,1 @@
+//! Judges requests between pods by method and path.
