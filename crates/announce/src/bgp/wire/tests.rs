@@ -44,7 +44,7 @@ fn any_updates(most_prefixes: usize, most_communities: u16) -> impl Strategy<Val
                 |(bits, length)| IpNet::new_assert(address(bits), length % if v4 { 33 } else { 129 });
             let prefixes: Vec<IpNet> = prefixes.into_iter().map(prefix).collect();
             let community = |n: u16| {
-                if n % 8 == 0 { Community::Large(1, 2, n.into()) } else { Community::Standard(1, n) }
+                if n.is_multiple_of(8) { Community::Large(1, 2, n.into()) } else { Community::Standard(1, n) }
             };
             let attributes =
                 Attributes { local_pref: asn, communities: (0..communities).map(community).collect() };
