@@ -9,6 +9,7 @@ use podwire_model::takeover::Record;
 /// `link_mtu` is as [`crate::link_mtu`] gives it.
 pub fn adopt(fabric: &mut Fabric, network: &Network, record: &Record, link_mtu: u32) {
     fabric.adopted.tunnel_mac = record.tunnel(Family::V4).map(|(_, mac)| mac).or(fabric.adopted.tunnel_mac);
+    fabric.adopted.shares_tunnels = record.tunnel(Family::V4).is_some();
     fabric.adopted.ipv6_tunnel = record.tunnel(Family::V6);
     let uplink = &fabric.uplink;
     let as_before = |peer: &Peer, route: &PeerRoute| {

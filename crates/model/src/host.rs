@@ -83,6 +83,8 @@ impl Fabric {
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub struct Adopted {
     pub tunnel_mac: Option<Mac>,
+    /// flanneld may still run, and use the tunnel devices too.
+    pub shares_tunnels: bool,
     /// This node's end of [`FLANNEL_IPV6_DEVICE`].
     pub ipv6_tunnel: Option<(IpAddr, Mac)>,
     /// The ranges that the old pods' bridge has a route for.

@@ -1,8 +1,7 @@
 //! The steps of docs/migrate.md on real Kubernetes, node by node, with no failed request.
 //! Run by `./dev test cluster`.
 //!
-//! flanneld's stand-in and kube-proxy are daemons here, so the test stops them where a node's label would
-//! make their DaemonSets do so.
+//! flanneld's stand-in and kube-proxy are daemons here, so the test stops them where their DaemonSets would.
 
 mod traffic;
 mod world;
@@ -35,20 +34,18 @@ fn migrate(world: &World) -> Result<()> {
 
     cluster.kubectl(&["label", "nodes", "--all", "podwire.io/moved=false"])?;
     cluster.helm_podwire("install", &[r"--set-string=nodeSelector.podwire\.io/moved=true"])?;
-    move_node(world, "node1", &["flanneld", "kube-proxy"])?;
+    move_node(world, "node1")?;
     let new = world.start_pods(&["new-1", "guarded-1"])?;
     world.serve(&new[..1], false)?;
     traffic.check("node1 has moved")?;
     policy_knows_old_pods_by_their_labels(world, &new[1], &old)?;
     expect_refusal(world, "first move node2, node3")?;
 
-    // Its flanneld is forgotten for a while.
-    move_node(world, "node2", &["kube-proxy"])?;
+    move_node(world, "node2")?;
     world.serve(&world.start_pods(&["new-2"])?, false)?;
     traffic.check("node2 has moved")?;
-    move_node(world, "node3", &["flanneld", "kube-proxy"])?;
+    move_node(world, "node3")?;
     world.serve(&world.start_pods(&["new-3"])?, false)?;
-    cluster.stop("node2", "flanneld", "TERM")?;
     traffic.check("node3 has moved")?;
 
     let (_, findings) = world.podwire(&["doctor"])?;
@@ -57,6 +54,7 @@ fn migrate(world: &World) -> Result<()> {
         "doctor does not list the old pods:\n{findings}"
     );
     expect_refusal(world, "recreate the old pods")?;
+    cluster.nodes().iter().try_for_each(|node| cluster.stop(node, "flanneld", "TERM"))?;
     let system = |words: &[&str]| cluster.kubectl(&[&["-n", "kube-system"], words].concat());
     system(&["set", "selector", "service", "kube-dns", "app.kubernetes.io/name=podwire-agent"])?;
     system(&["delete", "deployment", "coredns"])?;
@@ -69,9 +67,9 @@ fn migrate(world: &World) -> Result<()> {
     clients.into_iter().try_for_each(|name| traffic.remove(name))
 }
 
-fn move_node(world: &World, node: &str, daemons: &[&str]) -> Result<()> {
+fn move_node(world: &World, node: &str) -> Result<()> {
     let cluster = &world.cluster;
-    daemons.iter().try_for_each(|daemon| cluster.stop(node, daemon, "TERM"))?;
+    cluster.stop(node, "kube-proxy", "TERM")?;
     cluster.kubectl(&["label", "node", node, "--overwrite", "podwire.io/moved=true"])?;
     let moved = r"--for=jsonpath={.metadata.annotations.podwire\.io/mtu}";
     cluster.kubectl(&["wait", "node", node, moved, "--timeout=120s"]).map(drop)
@@ -133,7 +131,7 @@ fn finish(world: &World) -> Result<()> {
         ensure!(!annotations.contains("flannel") && !annotations.contains("takeover"), "{annotations}");
         Ok(())
     })?;
-    let (well, status) = world.podwire(&["status"])?;
-    ensure!(well, "{status}");
+    let (well, findings) = world.podwire(&["doctor"])?;
+    ensure!(well && !findings.contains("migrat"), "{findings}");
     Ok(())
 }

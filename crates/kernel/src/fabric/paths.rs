@@ -15,6 +15,7 @@ use crate::route::{Neighbour, Route, RouteKind, Rtnl};
 #[derive(Debug, Default)]
 pub(super) struct Paths {
     tunnels: Vec<u32>,
+    shares_tunnels: bool,
     pod_links: HashSet<u32>,
     tunnel_peers: HashSet<Neighbour>,
     neighbours: HashSet<Neighbour>,
@@ -24,7 +25,7 @@ pub(super) struct Paths {
 impl Paths {
     pub fn wanted(fabric: &Fabric, tunnel: &Tunnel, pods: &[&Attachment]) -> Paths {
         let tunnels = tunnel.index.into_iter().chain(tunnel.ipv6_index).collect();
-        let mut paths = Paths { tunnels, ..Paths::default() };
+        let mut paths = Paths { tunnels, shares_tunnels: fabric.adopted.shares_tunnels, ..Paths::default() };
         // A packet for an address that no pod has must not follow the default route.
         let routed = fabric.pod_ranges.iter().filter(|range| !fabric.adopted.bridged.contains(range));
         paths.routes.extend(routed.map(|&range| Route::unreachable(range).ours()));
@@ -79,13 +80,18 @@ impl Paths {
         let stale_neighbours = self.add_neighbours(rtnl, outcome);
         let listed = self.write_routes(rtnl, outcome);
         outcome.check(listed);
-        for entry in outcome.check(stale_neighbours).into_iter().flatten() {
+        let [stale_peers, stale_neighbours] = [stale_peers, stale_neighbours].map(|it| outcome.check(it));
+        // flanneld may be about to add the routes that need them.
+        if self.shares_tunnels {
+            return;
+        }
+        for entry in stale_neighbours.into_iter().flatten() {
             outcome.record(
                 rtnl.delete_neighbour(entry),
                 format_args!("removed the neighbour {}", entry.address),
             );
         }
-        for peer in outcome.check(stale_peers).into_iter().flatten() {
+        for peer in stale_peers.into_iter().flatten() {
             outcome.record(
                 rtnl.delete_forwarding_entry(peer),
                 format_args!("removed the tunnel peer {}", peer.address),

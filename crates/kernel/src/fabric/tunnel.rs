@@ -60,7 +60,8 @@ pub(super) fn ensure(
         zero_checksums,
     };
     let wanted = Wanted {
-        name: TUNNEL_DEVICE,
+        // After a reboot, flanneld takes a device of its own name as it finds it, and fails beside any other.
+        name: if fabric.adopted.shares_tunnels { FLANNEL_DEVICE } else { TUNNEL_DEVICE },
         // The fast path writes the outer header itself, with no checksum. IPv4 always takes that.
         vxlan: vxlan(fabric.uplink.address, true),
         mac: fabric.tunnel_mac(),

@@ -60,7 +60,8 @@ impl Reconciler {
             && !(self.takeover.is_underway() || self.takeover.finished)
         {
             self.takeover.record = Some(Record::parse(text).map_err(|cause| {
-                format!("cannot use the Node's annotation {TAKEOVER_ANNOTATION}: {}; run the podwire that wrote it", Printable(&cause))
+                let (key, cause) = (TAKEOVER_ANNOTATION, Printable(&cause));
+                format!("cannot use the Node's annotation {key}: {cause}; run the podwire that wrote it")
             })?);
         }
         fabric.adopted.tunnel_mac = self.takeover.tunnel_mac.or(fabric.adopted.tunnel_mac);

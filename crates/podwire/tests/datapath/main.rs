@@ -5,6 +5,7 @@ mod fast_path;
 mod guards;
 mod hosts;
 mod lifecycle;
+mod ranges;
 mod reach;
 mod routed;
 #[path = "../traffic/mod.rs"]

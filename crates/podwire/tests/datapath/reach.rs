@@ -155,7 +155,8 @@ fn bulk_over_a_real_wire(families: &[Family], routing: Routing) {
 /// Sends with UDP_SEGMENT, as QUIC stacks do.
 fn segmented_datagrams(client: &Host, service: SocketAddr, server: &Host) {
     server.silence(Protocol::Udp, 8080);
-    let far = server.run(|| UdpSocket::bind(("::", 8080))).unwrap();
+    // A process that another test is starting holds this one's sockets for a moment.
+    let far = podwire_lab::eventually("the port", || server.run(|| UdpSocket::bind(("::", 8080))).ok());
     let near = client.run(|| UdpSocket::bind((Family::of(service.ip()).unspecified(), 0))).unwrap();
     let mut buffer = [0; 2000];
     for end in [&near, &far] {

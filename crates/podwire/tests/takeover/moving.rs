@@ -125,6 +125,11 @@ fn a_reboot_in_mid_move_and_a_flanneld_that_still_runs_cut_nobody_off() {
     lab.start_agent(0).unwrap();
     assert_joined(&[&unmoved, &new]);
     assert_eq!(takeover(lab, 0).unmoved_nodes, ["node-1"]);
+    // flanneld comes back too, finds its devices, and takes every other address off them.
+    sh(&node, "ip address add 10.244.0.0 dev flannel.1; ip address delete 10.244.0.1/32 dev flannel.1");
+    flannel.follow_annotations(0);
+    eventually("the repair", || sh(&node, "ip route").contains("10.244.0.2 dev").then_some(()));
+    assert_joined(&[&unmoved, &new]);
 }
 
 #[test]
