@@ -24,6 +24,7 @@ use crate::Update;
 pub struct Scope {
     /// With their EndpointSlices and ServiceCIDRs.
     pub services: bool,
+    /// For one who hands out addresses, and routes nothing.
     pub without_slices: bool,
     pub namespaces: bool,
     /// Of both kinds.
