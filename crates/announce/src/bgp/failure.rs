@@ -70,11 +70,16 @@ impl Failure {
             Failure::Lost { cause, .. } if cause.kind() == ErrorKind::TimedOut => {
                 "the router takes nothing of what is sent to it; check its load and the path's MTU".into()
             }
-            Failure::Lost { cause, .. } => format!(
-                "the connection to the router ended ({}); unless it was restarted, see its log, and that no \
-                 other BGP speaker on this node connects to it",
-                cause.kind()
-            ),
+            Failure::Lost { cause, .. } => {
+                let how = match cause.kind() {
+                    ErrorKind::UnexpectedEof => "the router closed the connection without a reason".into(),
+                    kind => format!("the connection to the router broke ({kind})"),
+                };
+                format!(
+                    "{how}; unless it was restarted, see its log, and that no other BGP speaker on this node \
+                     connects to it"
+                )
+            }
             Failure::Told(said) => {
                 format!("the router ended the session: {said}; {}", advice(said.code, settings))
             }

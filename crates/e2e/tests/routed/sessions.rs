@@ -36,7 +36,7 @@ pub fn status_shows_each_peer_and_doctor_is_content(site: &Site) -> Result<()> {
     let text = site.status(&[])?;
     let words = ["rack-a", "192.168.77.1", "rack-b", "192.168.78.1", "Established"];
     ensure!(words.iter().all(|word| text.contains(word)), "it prints:\n{text}");
-    output(&mut site.cluster.podwire(&["doctor"])?).map(drop)
+    eventually(30, "doctor to find no error", || output(&mut site.cluster.podwire(&["doctor"])?)).map(drop)
 }
 
 /// Every datagram on every path through the router gets its answer, from before `event` until after it.

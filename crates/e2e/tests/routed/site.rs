@@ -1,7 +1,7 @@
 //! The cluster, its router and its client.
 
-use std::fs;
-use std::net::IpAddr;
+use std::net::{IpAddr, UdpSocket};
+use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
@@ -49,6 +49,7 @@ impl Site {
             |name: &str| Host::new(name, name, cluster.addresses_of(name).into(), cluster.network_of(name)?);
         let nodes = cluster.nodes().iter().map(|name| host(name)).collect::<Result<_>>()?;
         let (client, gateway) = (host("client")?, host("outside")?);
+        serve_empty_answers(&gateway)?;
         let web =
             install(&cluster).and_then(|()| start_pods(&cluster)).with_context(|| cluster.agent_logs())?;
         let service = expose(&cluster, "web", json!({"selector": {"app": "web"}}))?;
@@ -112,6 +113,20 @@ pub fn helm(cluster: &Cluster, verb: &str, more: &[&str]) -> Result<()> {
     let values = cluster.directory().join("values.yaml");
     fs::write(&values, documented("values.yaml")?)?;
     cluster.helm_podwire(verb, &[&["--values", &values.to_string_lossy()], more].concat())
+}
+
+/// The nodes' resolver files name this host, and `doctor` minds a resolver that is silent.
+fn serve_empty_answers(host: &Host) -> Result<()> {
+    const RESPONSE: u8 = 0x80;
+    let socket = host.network.run(|| Ok(UdpSocket::bind((host.addresses[0], 53))?))?;
+    thread::spawn(move || {
+        let mut message = [0; 1500];
+        while let Ok((length, client)) = socket.recv_from(&mut message) {
+            message[2] |= RESPONSE;
+            let _ = socket.send_to(&message[..length], client);
+        }
+    });
+    Ok(())
 }
 
 fn install(cluster: &Cluster) -> Result<()> {
