@@ -176,9 +176,10 @@ impl Lane {
 
 /// How many addresses `count` ADDs give that start at once, and in how many milliseconds.
 fn rush(node: &Host, chain: &Chain, count: u8) -> Result<(usize, f64)> {
-    let pods = (0..count).map(|number| Ok(Pod { id: format!("rush{number}"), netns: Netns::create()? }));
-    let (pods, start) = (pods.collect::<Result<Vec<_>>>()?, Barrier::new(count.into()));
-    let add = |pod| {
+    let pods =
+        (0..count).map(|number| anyhow::Ok(Pod { id: format!("rush{number}"), netns: Netns::create()? }));
+    let (pods, start) = (pods.collect::<Result<Vec<_>>>()?, Barrier::new(usize::from(count)));
+    let add = |pod| -> Result<String> {
         start.wait();
         Ok(chain.add(pod)?["ips"][0]["address"].as_str().context("a result has no address")?.to_owned())
     };
@@ -257,7 +258,7 @@ fn main() -> Result<()> {
     println!(
         "{count} parallel ADDs of the drop-in chain: {distinct} distinct addresses, in {ours:.0} ms (reference chain {theirs:.0} ms)"
     );
-    ensure!(distinct == count.into(), "an address was given twice");
+    ensure!(distinct == usize::from(count), "an address was given twice");
     Ok(())
 }
 

@@ -25,7 +25,7 @@ const MOST_FAULTS: usize = 50;
 
 pub(crate) fn plugin(name: &str, pod_cidrs: PodCidrs) -> Option<Box<dyn Plugin>> {
     Some(match name {
-        bridge::TYPE => Box::new(bridge::Bridge),
+        bridge::TYPE => Box::new(bridge::Bridge { pod_cidrs }),
         host_local::TYPE => Box::new(host_local::HostLocal { pod_cidrs }),
         portmap::TYPE => Box::new(portmap::Portmap),
         bandwidth::TYPE => Box::new(bandwidth::Bandwidth),

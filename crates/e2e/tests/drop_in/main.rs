@@ -73,6 +73,26 @@ fn use_pod_cidrs(cluster: &Cluster, node: &str, keys: &Value) -> Result<()> {
     Ok(fs::rename(draft, path)?)
 }
 
+/// Of `host-local` alone, for a Node that is absent and for one that lacks a family.
+fn expect_refusals(cluster: &Cluster) -> Result<()> {
+    let spec = json!({ "podCIDRs": ["10.244.99.0/24"] });
+    cluster.apply(&[
+        json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": "narrow" }, "spec": spec }),
+    ])?;
+    let call = r#"echo "$0" | CNI_COMMAND=ADD CNI_CONTAINERID=c CNI_NETNS=/none CNI_IFNAME=eth0 /opt/cni/bin/host-local || true"#;
+    for (node, words) in
+        [("stranger", "cannot read the Node stranger"), ("narrow", "narrow has no IPv6 podCIDR")]
+    {
+        let configuration = json!({
+            "cniVersion": "1.0.0", "name": "other", "ipam": { "type": "host-local", "subnet": "usePodCidrIPv6" },
+            "kubernetes": { "node_name": node, "kubeconfig": cluster.kubeconfig() },
+        });
+        let said = cluster.exec("node1", &["sh", "-c", call, &configuration.to_string()])?;
+        ensure!(said.contains(words) && said.contains(r#""code":11"#), "{said}");
+    }
+    Ok(())
+}
+
 #[test]
 fn ref_18_the_drop_ins_take_over_a_running_cluster_and_serve_it_beside_kube_proxy() -> Result<()> {
     let cluster = Cluster::up("dropin", Options { nodes: 2, dual_stack: true, ..Options::default() })?;
@@ -123,13 +143,7 @@ fn ref_18_the_drop_ins_take_over_a_running_cluster_and_serve_it_beside_kube_prox
     expect_answer(&outside, (host_addresses("node1")[0], 8080), "old")?;
     drop(old_pod);
 
-    let stranger = json!({
-        "cniVersion": "1.0.0", "name": "other", "nodename": "stranger",
-        "ipam": { "type": "host-local", "subnet": "usePodCidr" },
-    });
-    let call = r#"echo "$0" | CNI_COMMAND=ADD CNI_CONTAINERID=c CNI_NETNS=/none CNI_IFNAME=eth0 /opt/cni/bin/host-local || true"#;
-    let said = cluster.exec("node1", &["sh", "-c", call, &stranger.to_string()])?;
-    ensure!(said.contains("cannot read the Node stranger"), "{said}");
+    expect_refusals(&cluster)?;
 
     cluster.kubectl(&["delete", "pods", "--all", "--wait=false"])?;
     for node in cluster.nodes() {

@@ -11,13 +11,12 @@ use podwire_model::{Family, addr};
 
 use super::{Options, POD_INTERFACE};
 use crate::backoff::Backoff;
-use crate::protocol::{Code, Delegate, Report, Result, Sandbox};
+use crate::protocol::{Code, Report, Result, Sandbox};
 
 const SETTLING_PATIENCE: Duration = Duration::from_secs(10);
 
 /// The IPAM plugin's result, with the gateways and default routes that it left out.
-pub fn lease(ipam: &Delegate, options: &Options) -> Result<Report> {
-    let given = ipam.add()?;
+pub fn completed(given: Report, options: &Options) -> Result<Report> {
     if given.ips.is_empty() {
         return Code::NoAddress.fail("the IPAM plugin gave no address");
     }
@@ -61,8 +60,8 @@ pub fn prepare(pod: &mut Sandbox, inner: &Link, options: &Options, report: &Repo
 /// Once the interface is up.
 pub fn configure(pod: &mut Sandbox, inner: &Link, report: &Report) -> Result<()> {
     report.ips.iter().try_for_each(|ip| settle(&mut pod.rtnl, inner, ip.address))?;
+    let gateways: Vec<_> = report.ips.iter().filter_map(|ip| ip.gateway).collect();
     for route in &report.routes {
-        let gateways: Vec<_> = report.ips.iter().filter_map(|ip| ip.gateway).collect();
         let beyond_the_link = route.scope.is_none_or(|scope| scope < RT_SCOPE_LINK);
         let route = StaticRoute {
             destination: route.dst,

@@ -60,6 +60,7 @@ impl Links {
     }
 
     /// The host is in no VLAN through the bridge itself, so the gateway of one is another veth, such as `cni0.100`.
+    /// The first call makes it.
     pub fn vlan_gateway(&self, host: &mut Rtnl, options: &Options) -> Result<Option<Link>> {
         let Some(vlan) = options.vlans.native else { return Ok(None) };
         let name = format!("{}.{vlan}", self.bridge.name);

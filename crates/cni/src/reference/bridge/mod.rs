@@ -2,6 +2,7 @@
 
 mod addresses;
 mod check;
+mod ipam;
 mod links;
 mod options;
 
@@ -11,14 +12,17 @@ use podwire_model::Family;
 
 use self::links::Links;
 pub use self::options::Options;
-use super::owner;
-use crate::protocol::{Code, Config, Delegate, Plugin, Report, Result, Sandbox, Target, Version, warn};
+use super::{PodCidrs, owner};
+use crate::protocol::{Code, Config, Plugin, Report, Result, Sandbox, Target, Version, warn};
 
 pub const TYPE: &str = "bridge";
 /// In the result's interfaces, after the bridge and the host's end.
 const POD_INTERFACE: i64 = 2;
 
-pub struct Bridge;
+pub struct Bridge {
+    /// For `host-local`.
+    pub pod_cidrs: PodCidrs,
+}
 
 impl Plugin for Bridge {
     fn oldest_version(&self) -> Version {
@@ -28,7 +32,8 @@ impl Plugin for Bridge {
     /// A failure leaves nothing behind but the bridge.
     fn add(&self, config: &Config, target: &Target) -> Result<Report> {
         let (options, network) = (Options::read(config)?, config.network()?);
-        let (owner, mac, ipam) = (owner(&network, target), options.mac()?, delegate(config)?);
+        let (owner, mac, ipam) =
+            (owner(&network, target), options.mac()?, ipam::find(config, self.pod_cidrs)?);
         let (mut host, mut pod) = (Rtnl::open()?, target.open()?);
         // From here on, whatever bears the attachment's names is this call's to undo.
         if pod.rtnl.find_link(&target.interface)?.is_some() || host.find_link(&owner.veth())?.is_some() {
@@ -36,15 +41,20 @@ impl Plugin for Bridge {
             return Code::AlreadyAttached
                 .fail(format_args!("the interface {interface} of container {container_id} already exists"));
         }
-        let links = Links::create(&mut host, &mut pod, &options, owner, mac);
-        let report =
-            links.and_then(|links| attach(&mut host, &mut pod, &options, owner, &links, ipam, target));
-        report.inspect_err(|_| self.delete(config, target).unwrap_or_else(warn))
+        let mut attach = || {
+            let links = Links::create(&mut host, &mut pod, &options, owner, mac)?;
+            let given = ipam.as_ref().map(|ipam| ipam.add(config, target)).transpose()?;
+            let report =
+                given.map(|given| addresses::completed(given, &options)).transpose()?.unwrap_or_default();
+            connect(&mut host, &mut pod, &options, owner, &links, &report)?;
+            describe(report, &mut host, &options, &links, target)
+        };
+        attach().inspect_err(|_| self.delete(config, target).unwrap_or_else(warn))
     }
 
     fn check(&self, config: &Config, target: &Target) -> Result<()> {
         let options = Options::read(config)?;
-        forward(config, "CHECK")?;
+        self.tell_ipam(config, |ipam| ipam.check(config, target))?;
         check::check(config, &options, target)
     }
 
@@ -57,57 +67,65 @@ impl Plugin for Bridge {
         let is_set = |key| config.root().flag(key).unwrap_or(false);
         let masquerading = if is_set("ipMasq") { masquerade::remove(owner) } else { Ok(()) };
         let spoofing = if is_set("macspoofchk") { spoofing::remove(owner) } else { Ok(()) };
-        let released = if options::ipam(config).is_ok() { forward(config, "DEL") } else { Ok(()) };
-        released.and(masquerading.and(spoofing).map_err(Into::into))
+        if options::ipam(config).is_ok() {
+            self.tell_ipam(config, |ipam| ipam.delete(config, target))?;
+        }
+        Ok(masquerading.and(spoofing)?)
     }
 
     fn status(&self, config: &Config) -> Result<()> {
-        forward(config, "STATUS")
+        self.tell_ipam(config, |ipam| ipam.status(config))
     }
 }
 
-fn delegate(config: &Config) -> Result<Option<Delegate<'_>>> {
-    options::ipam(config)?.map(|name| Delegate::find(&name, config)).transpose()
+impl Bridge {
+    fn tell_ipam(&self, config: &Config, call: impl FnOnce(&dyn Plugin) -> Result<()>) -> Result<()> {
+        ipam::find(config, self.pod_cidrs)?.as_deref().map_or(Ok(()), call)
+    }
 }
 
-fn forward(config: &Config, verb: &str) -> Result<()> {
-    delegate(config)?.map_or(Ok(()), |ipam| ipam.call(verb).map(drop))
-}
-
-fn attach(
+fn connect(
     host: &mut Rtnl,
     pod: &mut Sandbox,
     options: &Options,
     owner: Owner,
     links: &Links,
-    ipam: Option<Delegate>,
-    target: &Target,
-) -> Result<Report> {
+    report: &Report,
+) -> Result<()> {
     if let (true, Some(mac)) = (options.check_mac, links.inner.mac) {
         spoofing::forbid(owner, links.outer.index, mac)?;
     }
-    let (mut report, mut vlan_gateway) = (Report::default(), None);
-    if let Some(ipam) = ipam {
-        report = addresses::lease(&ipam, options)?;
-        addresses::prepare(pod, &links.inner, options, &report)?;
+    if !report.ips.is_empty() {
+        addresses::prepare(pod, &links.inner, options, report)?;
     }
     if !options.pod_end_stays_down {
         links.raise(host, pod)?;
     }
-    addresses::configure(pod, &links.inner, &report)?;
+    addresses::configure(pod, &links.inner, report)?;
     if options.gateway && !report.ips.is_empty() {
-        vlan_gateway = links.vlan_gateway(host, options)?;
-        addresses::serve_as_gateway(host, vlan_gateway.as_ref().unwrap_or(&links.bridge), options, &report)?;
+        let vlan_gateway = links.vlan_gateway(host, options)?;
+        addresses::serve_as_gateway(host, vlan_gateway.as_ref().unwrap_or(&links.bridge), options, report)?;
     }
     for ip in report.ips.iter().filter(|_| options.masquerade) {
         masquerade::add(options.masquerade_backend(Family::of_range(ip.address))?, owner, ip.address)?;
     }
+    Ok(())
+}
 
+fn describe(
+    mut report: Report,
+    host: &mut Rtnl,
+    options: &Options,
+    links: &Links,
+    target: &Target,
+) -> Result<Report> {
     // A bridge that another made without a MAC address of its own may have taken the new port's.
     report.add_link(&host.link(&options.bridge)?, "");
     report.add_link(&links.outer, "");
     report.add_link(&links.inner, &target.netns_path);
-    vlan_gateway.iter().for_each(|gateway| report.add_link(gateway, ""));
+    if options.gateway && !report.ips.is_empty() {
+        links.vlan_gateway(host, options)?.iter().for_each(|gateway| report.add_link(gateway, ""));
+    }
     report.dns = options.dns.clone().unwrap_or(report.dns);
     Ok(report)
 }
