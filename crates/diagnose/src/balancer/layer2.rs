@@ -23,7 +23,7 @@ pub fn holders<'a>(
     address: IpAddr,
     reports: &[Testimony<'a>],
     complete: bool,
-) -> Result<Vec<Testimony<'a>>, Trouble> {
+) -> Result<Vec<Testimony<'a>>, Box<Trouble>> {
     let holders: Vec<_> = reports.iter().copied().filter(|(_, report)| report.answering).collect();
     let protocol = protocol(address);
     let rivals = holders.iter().filter(|&&one| holders.iter().any(|&other| are_rivals(one, other)));
@@ -34,7 +34,7 @@ pub fn holders<'a>(
         ));
         let cause = format!("more than one node answers for {address}: {}", some_of(rivals));
         let rule = format!("a node takes an address when its own {protocol} requests for it get no answer");
-        return Err(Trouble::new(Fault::AddressContested, cause, fix).because([rule]));
+        return Err(Trouble::new(Fault::AddressContested, cause, fix).because([rule]).into());
     }
     let ours: BTreeSet<&String> = reports.iter().filter_map(|(_, report)| report.mac.as_ref()).collect();
     let mut heard = reports.iter().filter_map(|(status, it)| Some((&status.node, it.other.as_ref()?)));
@@ -48,7 +48,8 @@ pub fn holders<'a>(
             .map(|(status, _)| format!("{} answers too, so clients reach either", status.node));
         return Err(Trouble::new(Fault::AddressContested, cause, fix)
             .because([format!("{node} hears it, and it is none of the nodes that may answer")])
-            .because(too));
+            .because(too)
+            .into());
     }
     if complete && !reports.is_empty() && reports.iter().all(|(_, report)| report.link.is_none()) {
         let fix = Fix::words(
@@ -57,7 +58,7 @@ pub fn holders<'a>(
         );
         let cause = format!("no node has a link on which it could answer for {address}");
         let tried = format!("the candidates are {}", some_of(reports.iter().map(|(status, _)| &status.node)));
-        return Err(Trouble::new(Fault::Unannounced, cause, fix).because([tried]));
+        return Err(Trouble::new(Fault::Unannounced, cause, fix).because([tried]).into());
     }
     Ok(holders)
 }

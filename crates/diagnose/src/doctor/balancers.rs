@@ -109,17 +109,17 @@ fn check_address(
     balancer: &Balancer,
     service: &Service,
     address: IpAddr,
-    on_layer2: Result<Vec<Testimony>, Trouble>,
+    on_layer2: Result<Vec<Testimony>, Box<Trouble>>,
 ) {
     let mut troubles = Vec::new();
     match on_layer2 {
         Ok(holders) if holders.is_empty() => {}
         Ok(_) => return,
         Err(trouble) if trouble.fault == Fault::AddressContested => {
-            book.add(about(patient, service, trouble.into()));
+            book.add(about(patient, service, Finding::from(*trouble)));
             return;
         }
-        Err(trouble) => troubles.push(trouble),
+        Err(trouble) => troubles.push(*trouble),
     }
     let (mut announcers, mut in_doubt) = (balancer.announcers(address).peekable(), false);
     if announcers.peek().is_none() {

@@ -66,10 +66,9 @@ fn refused(patient: &Patient, book: &mut Casebook) {
             Kind::Node | Kind::ServiceCIDR => Layer::Node,
             Kind::Pod | Kind::PodPool | Kind::PodBlock => Layer::Pod,
             Kind::BGPPeer | Kind::Secret => Layer::Route,
-            Kind::Service | Kind::IPAddressPool => Layer::Service,
-            Kind::L2Advertisement | Kind::BGPAdvertisement | Kind::Community => Layer::Service,
             Kind::EndpointSlice => Layer::Endpoints,
             Kind::Namespace | Kind::NetworkPolicy | Kind::ClusterNetworkPolicy => Layer::IngressPolicy,
+            _ => Layer::Service,
         };
         let verb = if patient.has_podwire { "refuses" } else { "would refuse" };
         let finding = Finding::error(

@@ -97,7 +97,7 @@ impl<'a> Walk<'a> {
             statuses.iter().flatten().flat_map(|&status| status.layer2.iter().map(move |it| (status, it)));
         let reports: Vec<_> = reports.filter(|(_, report)| report.address == address).collect();
         Some(match layer2::holders(address, &reports, unheard.is_none()) {
-            Err(trouble) => Heard::Not(trouble),
+            Err(trouble) => Heard::Not(*trouble),
             Ok(holders) if !holders.is_empty() => {
                 let who =
                     some_of(holders.iter().map(|(status, it)| match it.link.as_ref().zip(it.mac.as_ref()) {

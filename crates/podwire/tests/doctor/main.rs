@@ -1,5 +1,5 @@
 //! `podwire doctor`: each fault is planted, must be named, and must go when the printed fix is applied.
-#![allow(clippy::unwrap_used)]
+#![cfg(test)]
 
 mod bare_node;
 mod bundles;

@@ -44,7 +44,8 @@ fn lb_7_lb_10_each_silence_is_named_and_its_fix_ends_it() {
     let exclude = |objects: &mut Vec<Value>, node| {
         find(objects, "Node", node)["metadata"]["labels"] = json!({EXCLUDE: ""})
     };
-    let cases: [(&dyn Fn(&mut Vec<Value>), &str); 6] = [
+    type Plant<'a> = &'a dyn Fn(&mut Vec<Value>);
+    let cases: [(Plant, &str); 6] = [
         (&|all| all.retain(|it| it["kind"] != "L2Advertisement"), "no advertisement covers its pool lan"),
         (
             &|all| find(all, "L2Advertisement", "lan")["spec"]["ipAddressPools"] = json!(["other"]),

@@ -65,7 +65,7 @@ impl Collector {
                 let finished: pod::Pod = self.details(&reference, encoded);
                 self.facts.pods.push(finished.without_network(reference.name, &meta));
             }
-            None => {}
+            _ => {}
         }
         self.facts.problems.extend(problems);
     }

@@ -68,7 +68,7 @@ fn lines(finding: &Finding) -> Vec<Vec<Text>> {
         finding
             .effects
             .iter()
-            .map(|effect| note("so", format!(" {}: {}", effect.what, some_of(&names(&effect.objects))))),
+            .map(|effect| note("so", format!(" {}: {}", effect.what, some_of(names(&effect.objects))))),
     );
     lines.push(note("fix", format!(": {}", finding.fix.summary)));
     lines.extend(
@@ -85,18 +85,12 @@ fn names(objects: &[String]) -> Vec<&str> {
 fn objects(objects: &[String]) -> String {
     let kind = |object: &String| object.split(' ').next().unwrap_or_default().to_owned();
     let kinds = objects.chunk_by(|a, b| kind(a) == kind(b));
-    kinds
-        .map(|alike| format!("{} {}", kind(&alike[0]), some_of(&names(alike))))
-        .collect::<Vec<_>>()
-        .join("; ")
+    kinds.map(|alike| format!("{} {}", kind(&alike[0]), some_of(names(alike)))).collect::<Vec<_>>().join("; ")
 }
 
 fn gap_lines(gap: &Unchecked) -> [Vec<Text>; 2] {
-    let on = if gap.objects.is_empty() {
-        String::new()
-    } else {
-        format!(", on {}", some_of(&names(&gap.objects)))
-    };
+    let on =
+        if gap.objects.is_empty() { String::new() } else { format!(", on {}", some_of(names(&gap.objects))) };
     [
         vec![Text::new(DOUBTFUL.bold(), "not checked"), Text::plain(format!(": {}{on}", gap.what))],
         vec![Text::new(GUTTER, "   | "), Text::plain(&gap.why)],
