@@ -177,8 +177,6 @@ pub(super) fn first_clash(applicant: Applicant, holders: &[Applicant]) -> Option
 
 fn clash(one: Applicant, other: Applicant) -> Option<Clash> {
     let policy = one.service.external_policy;
-    let same_pods =
-        one.name().namespace == other.name().namespace && one.request.selector == other.request.selector;
     if one.request.class != other.request.class {
         Some(Clash::Class)
     } else if one.request.sharing_key.is_none() && other.request.sharing_key.is_none() {
@@ -187,7 +185,7 @@ fn clash(one: Applicant, other: Applicant) -> Option<Clash> {
         Some(Clash::Keys)
     } else if policy != other.service.external_policy {
         Some(Clash::Policies)
-    } else if policy == TrafficPolicy::Local && !same_pods {
+    } else if policy == TrafficPolicy::Local && one.request.selector != other.request.selector {
         Some(Clash::Selectors)
     } else {
         let mut ports = one.service.ports.iter().map(|it| (it.protocol, it.port));

@@ -159,7 +159,7 @@ fn lb_5_sharing_needs_one_key_one_policy_and_other_ports() {
         (Anywhere, "b", |it| it.ports.extend(tcp(80)), "both use port 80/TCP"),
         (Anywhere, "b", |it| it.external_policy = Local, "differ in externalTrafficPolicy"),
         (Local, "b", |it| request(it).selector = labelled("blue"), "select different pods"),
-        (Local, "elsewhere/b", |_| {}, "select different pods"),
+        (Anywhere, "elsewhere/b", |_| {}, ""),
     ];
     for ((policy, name, change, clash), pinned) in cases.into_iter().flat_map(|it| [(it, true), (it, false)])
     {

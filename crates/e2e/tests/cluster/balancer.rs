@@ -7,10 +7,8 @@ use podwire_e2e::eventually;
 use serde_json::json;
 
 use crate::objects::{self, NAMESPACE, addresses, items};
-use crate::probe::Protocol;
+use crate::probe::{self, Protocol};
 use crate::world::World;
-
-const POOL: &str = "--set=loadBalancer.addresses={192.168.77.200-192.168.77.220,fd00:77::200-fd00:77::220}";
 
 /// Each address of each Service, and whether its policy is Local.
 type Balancers = Vec<(IpAddr, bool)>;
@@ -18,7 +16,6 @@ type Balancers = Vec<(IpAddr, bool)>;
 pub fn lb_8_f30_one_value_serves_an_outside_client_through_the_loss_of_agents_and_api(
     world: &World,
 ) -> Result<()> {
-    world.upgrade(&[POOL])?;
     let outcome = expose(world).and_then(|balancers| serve_and_disrupt(world, &balancers));
     let logs = ["-n", "kube-system", "logs", "deployment/podwire-controller", "--tail=12"];
     let outcome = outcome.with_context(|| world.cluster.kubectl(&logs).unwrap_or_default());
@@ -31,7 +28,6 @@ pub fn lb_8_f30_one_value_serves_an_outside_client_through_the_loss_of_agents_an
         "local",
         "--ignore-not-found",
     ])?;
-    world.upgrade(&[])?;
     outcome
 }
 
@@ -88,19 +84,19 @@ fn serve_and_disrupt(world: &World, balancers: &Balancers) -> Result<()> {
     for &(address, _) in balancers {
         open.push(world.outside.connect(Protocol::Tcp, (address, 80))?);
     }
-    let mut still_served = |when: &str| {
+    let mut still_served = |what: &str| {
         open.iter_mut()
             .try_for_each(|it| it.ask().map(drop))
-            .context(format!("an open connection, {when}"))?;
-        reach(world, balancers).context(when.to_owned())
+            .context(format!("an open connection, waiting for {what}"))?;
+        reach(world, balancers).context(format!("a new connection, waiting for {what}"))
     };
     // Goes on checking until `is_over`, and once more after that.
-    let mut throughout = |when: &str, is_over: &dyn Fn() -> Result<()>| {
-        eventually(120, when, || match still_served(when) {
+    let mut throughout = |what: &str, is_over: &dyn Fn() -> Result<()>| {
+        eventually(120, what, || match still_served(what) {
             Ok(()) => is_over().map(Ok),
             failure => Ok(failure),
         })??;
-        still_served(when)
+        still_served(what)
     };
 
     let killed = world.agents()?;
@@ -111,11 +107,17 @@ fn serve_and_disrupt(world: &World, balancers: &Balancers) -> Result<()> {
                 .map(drop)
         })
     };
+    let agents_listen = || {
+        let health = ([127, 0, 0, 1], 10256).into();
+        for node in &world.nodes {
+            ensure!(node.network.run(|| Ok(probe::connects_soon(health)))?, "none runs on {}", node.name);
+        }
+        Ok(())
+    };
     cluster.stop("control", "kube-apiserver", "KILL")?;
-    // The agents that start next cannot learn what they should announce.
-    let in_the_dark = throughout("without the API server", &|| Ok(()))
+    let in_the_dark = throughout("the API server to go", &|| Ok(()))
         .and_then(|()| kill_agents(&killed))
-        .and_then(|()| throughout("without the API server and the agents", &|| Ok(())));
+        .and_then(|()| throughout("new agents, which cannot learn what to announce", &agents_listen));
     cluster.start("control", "kube-apiserver", &[])?;
     let recovered = || {
         let agents = world.agents()?;

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 /// The API server forgets an Event after an hour, and a Service may wait for longer.
 const REPEAT: Duration = Duration::from_secs(300);
+const ATTEMPTS: usize = 3;
 const RETRY: Duration = Duration::from_secs(5);
 /// Past this many, news shows only in the log.
 const WAITING_NEWS: usize = 100;
@@ -28,7 +29,21 @@ pub struct Term {
 struct Outbox {
     standing: BTreeMap<&'static str, BTreeSet<Problem>>,
     untold: BTreeSet<Problem>,
-    news: VecDeque<(ObjectRef, &'static str, String)>,
+    news: VecDeque<Notice>,
+    repeats: BTreeSet<Problem>,
+}
+
+enum Notice {
+    Warning(Problem),
+    Normal(ObjectRef, &'static str, String),
+}
+
+impl Outbox {
+    /// Events are written slowly, so the most wanted goes first.
+    fn next(&mut self) -> Option<Notice> {
+        let first = self.untold.pop_first().map(Notice::Warning).or_else(|| self.news.pop_front());
+        first.or_else(|| self.repeats.pop_first().map(Notice::Warning))
+    }
 }
 
 impl Term {
@@ -49,6 +64,7 @@ impl Term {
         let (standing, now) = (outbox.standing.entry(key).or_default(), BTreeSet::from_iter(problems));
         for solved in standing.difference(&now) {
             outbox.untold.remove(solved);
+            outbox.repeats.remove(solved);
         }
         for new in now.difference(standing) {
             tracing::warn!("{new}");
@@ -63,7 +79,7 @@ impl Term {
         tracing::info!("{object}: {}", Printable(&message));
         let news = &mut self.outbox.borrow_mut().news;
         if news.len() < WAITING_NEWS {
-            news.push_back((object, reason, message));
+            news.push_back(Notice::Normal(object, reason, message));
             self.posted.notify_one();
         }
     }
@@ -72,34 +88,32 @@ impl Term {
     pub(super) async fn write_events(&self) {
         let mut repeat = Instant::now() + REPEAT;
         loop {
-            if !self.write_next().await && timeout_at(repeat, self.posted.notified()).await.is_err() {
+            let notice = self.outbox.borrow_mut().next();
+            if let Some(notice) = notice {
+                self.write(notice).await;
+            } else if timeout_at(repeat, self.posted.notified()).await.is_err() {
                 let outbox = &mut *self.outbox.borrow_mut();
-                outbox.untold = outbox.standing.values().flatten().cloned().collect();
+                outbox.repeats = outbox.standing.values().flatten().cloned().collect();
                 repeat = Instant::now() + REPEAT;
             }
         }
     }
 
-    /// Says whether there was one.
-    async fn write_next(&self) -> bool {
-        let problem = self.outbox.borrow().untold.first().cloned();
-        let outcome = if let Some(problem) = problem {
-            let outcome = self.api.report(&problem, &self.reporter).await;
-            if let Err(Error::Unreachable { .. }) = outcome {
-                sleep(RETRY).await;
-            } else {
-                self.outbox.borrow_mut().untold.remove(&problem);
-            }
-            outcome
-        } else {
-            let Some((object, reason, message)) = self.outbox.borrow_mut().news.pop_front() else {
-                return false;
+    async fn write(&self, notice: Notice) {
+        for _ in 0..ATTEMPTS {
+            let outcome = match &notice {
+                Notice::Warning(problem) => self.api.report(problem, &self.reporter).await,
+                Notice::Normal(object, reason, text) => {
+                    self.api.inform(object, reason, text, &self.reporter).await
+                }
             };
-            self.api.inform(&object, reason, &message, &self.reporter).await
-        };
-        if let Err(error) = outcome {
+            let Err(error) = outcome else { return };
             tracing::warn!("{error}");
+            // A refusal, as in a namespace that is ending, would only come again.
+            if !matches!(error, Error::Unreachable { .. }) {
+                return;
+            }
+            sleep(RETRY).await;
         }
-        true
     }
 }
