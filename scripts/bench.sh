@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # ./dev bench
 
-BENCHMARKS=(datapath cni services policy dns flows doctor failover)
+BENCHMARKS=(datapath cni services policy dns flows doctor failover http)
 
 cmd_bench() {
     local names=("${BENCHMARKS[@]}") name failed=0
@@ -13,6 +13,7 @@ cmd_bench() {
     need_root "A benchmark"
     need_network_tools
     [[ " ${names[*]} " != *" dns "* ]] || scripts/install-packages dnsperf:dnsperf
+    [[ " ${names[*]} " != *" http "* ]] || scripts/install-packages nginx-light:nginx wrk:wrk
     testbed/cluster install
     cmd_dist
     build_release --features=podwire-bench/programs "${names[@]/#/--example=bench-}"

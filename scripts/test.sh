@@ -2,7 +2,7 @@
 # ./dev test
 
 # Each starts a cluster of its own.
-CLUSTER_TESTS=(cluster controller drop_in migration pools routed)
+CLUSTER_TESTS=(cluster controller drop_in http migration pools routed)
 
 cmd_test() {
     if [[ ${1:-} == cluster ]]; then

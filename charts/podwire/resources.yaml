@@ -127,6 +127,12 @@ kinds:
   BGPPeer:
     description: A router that nodes open a BGP session with.
     required: [myASN]
+    # A peer that agents cannot use ends its sessions on all nodes at once, so the usual slips are refused here.
+    rules:
+      - rule: has(self.peerASN) != has(self.dynamicASN)
+        message: set either peerASN or dynamicASN
+      - rule: "!(has(self.password) && has(self.passwordSecret))"
+        message: set either password or passwordSecret
     columns:
       - {name: Address, type: string, jsonPath: .spec.peerAddress}
       - {name: Peer ASN, type: integer, jsonPath: .spec.peerASN}
@@ -145,10 +151,10 @@ kinds:
         type: string
         enum: [internal, external]
         description: internal expects the nodes' own AS number, and external any other.
-      peerAddress: {type: string, description: The router's IPv4 or IPv6 address.}
+      peerAddress: {type: string, anyOf: &address [{format: ipv4}, {format: ipv6}], description: The router's IPv4 or IPv6 address.}
       peerPort: {type: integer, minimum: 1, maximum: 65535, default: 179}
-      sourceAddress: {type: string, description: The address to connect from. It fits one node only.}
-      routerID: {type: string, description: "The node's BGP identifier, written like an IPv4 address."}
+      sourceAddress: {type: string, anyOf: *address, description: The address to connect from. It fits one node only.}
+      routerID: {type: string, format: ipv4, description: "The node's BGP identifier, written like an IPv4 address."}
       holdTime:
         type: string
         description: At least 3s, or 0s for none. Without one, three times keepaliveTime, or else 90s.

@@ -44,6 +44,9 @@ spec:
               {{- with .required }}
               required: {{ toJson . }}
               {{- end }}
+              {{- with .rules }}
+              x-kubernetes-validations: {{ toJson . }}
+              {{- end }}
               properties:
                 {{- toYaml .spec | nindent 16 }}
             status:

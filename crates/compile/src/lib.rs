@@ -12,6 +12,7 @@ mod claims;
 mod cluster;
 mod dns_address;
 mod fabric;
+pub mod http;
 pub mod judge;
 mod ledger;
 mod names;
@@ -198,6 +199,8 @@ impl Compiler {
                 | Kind::Community
                 | Kind::Secret,
             ) => self.set_resource(ObjectRef { kind, name }, None),
+            // Routes have a compiler of their own.
+            (Some(Object::Http(_)) | None, _) => {}
         }
     }
 

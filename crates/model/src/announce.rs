@@ -18,6 +18,8 @@ pub struct Announcements {
     pub sessions: BTreeMap<ObjectName, Session>,
     /// All addresses of all pools: disjoint and sorted.
     pub pool_ranges: Vec<IpNet>,
+    /// What routers may send here, though no Service has it: the pools, and Service ranges that are announced.
+    pub attracted: Vec<IpNet>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -54,6 +56,8 @@ pub enum Silence {
     Excluded,
     /// The Node's condition of that name is true.
     NetworkUnavailable,
+    /// The node has no pod range of that family yet, and so no way to pods.
+    NoPodRange,
     /// `externalTrafficPolicy: Local`, and the endpoints are on other nodes.
     NoLocalEndpoint,
     /// None of the advertisements' peers is one of this node's.

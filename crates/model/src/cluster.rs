@@ -34,6 +34,7 @@ pub enum Object {
     Balancing(Box<Resource>),
     PodPool(Box<PodPool>),
     PodBlock(Box<PodBlock>),
+    Http(Box<crate::http::Resource>),
 }
 
 impl Object {
@@ -47,6 +48,7 @@ impl Object {
             Object::ServiceCidr(cidr) => (Kind::ServiceCIDR, ObjectName::global(cidr.name.clone())),
             Object::Policy(policy) => return policy.reference(),
             Object::Balancing(resource) => return resource.reference(),
+            Object::Http(resource) => return resource.reference(),
             Object::PodPool(pool) => (Kind::PodPool, ObjectName::global(pool.name.clone())),
             Object::PodBlock(block) => (Kind::PodBlock, ObjectName::global(block.name.clone())),
         };

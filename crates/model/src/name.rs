@@ -52,6 +52,14 @@ pub enum Kind {
     Secret,
     PodPool,
     PodBlock,
+    Ingress,
+    IngressClass,
+    GatewayClass,
+    Gateway,
+    HTTPRoute,
+    GRPCRoute,
+    ReferenceGrant,
+    HTTPPolicy,
 }
 
 impl fmt::Display for Kind {

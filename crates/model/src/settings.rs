@@ -25,6 +25,8 @@ pub struct Settings {
     pub load_balancer: BalancerSettings,
     pub bgp: BgpSettings,
     pub pod_pools: PoolSettings,
+    pub ingress: IngressSettings,
+    pub http_policy: HttpPolicySettings,
     pub conntrack: ConntrackSettings,
     /// Serves `/healthz` and `/livez`. Without one, kube-proxy's 10256, or 10456 beside kube-proxy.
     pub health_port: Option<u16>,
@@ -45,6 +47,8 @@ impl Default for Settings {
             load_balancer: BalancerSettings::default(),
             bgp: BgpSettings::default(),
             pod_pools: PoolSettings::default(),
+            ingress: IngressSettings::default(),
+            http_policy: HttpPolicySettings::default(),
             conntrack: ConntrackSettings::default(),
             health_port: None,
             metrics_address: None,
@@ -199,6 +203,37 @@ impl Default for PolicySettings {
     fn default() -> PolicySettings {
         PolicySettings { enabled: true, audit: false, min_domain_ttl: 60 }
     }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct IngressSettings {
+    pub enabled: bool,
+    /// Of the IngressClass and the GatewayClass.
+    pub class_name: Name,
+    /// Other controllers' class names, whose Ingresses are served too.
+    pub take_over: Vec<Name>,
+    pub access_log: bool,
+    /// `NAMESPACE/NAME` of the Secret for hosts that have none. Without one, a self-signed certificate.
+    pub default_certificate: Option<Name>,
+}
+
+impl Default for IngressSettings {
+    fn default() -> IngressSettings {
+        IngressSettings {
+            enabled: false,
+            class_name: "podwire".into(),
+            take_over: Vec::new(),
+            access_log: true,
+            default_certificate: None,
+        }
+    }
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct HttpPolicySettings {
+    pub enabled: bool,
 }
 
 /// kube-proxy's settings and defaults. Zero leaves the kernel's value alone.

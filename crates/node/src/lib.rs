@@ -181,7 +181,7 @@ async fn start_source(
             let (dns, policies) = (&settings.dns, settings.policy.enabled);
             let (pod_switch, pods) = watch::channel(dns.needs_pods());
             let scope = api::Scope {
-                services: settings.services.enabled || dns.enabled,
+                services: settings.services.enabled || dns.enabled || settings.speaks_bgp(),
                 namespaces: dns.enabled || policies || settings.pod_pools.active(),
                 policies,
                 pods_of: policies.then(|| options.node.clone()),

@@ -7,12 +7,14 @@ use std::time::{Duration, Instant};
 
 use podwire_model::Mac;
 
-/// Nodes further back do not stand by.
+/// Nodes further back matter only on a wire that none of these is on.
 pub const RANKS: usize = 16;
 /// The nodes that ask often, and so take over quickly.
 const FRONT_RANKS: usize = 5;
 const ASK_OFTEN: Duration = Duration::from_millis(200);
 const ASK_SELDOM: Duration = Duration::from_secs(1);
+/// For the many behind [`RANKS`], while they get answers.
+const ASK_RARELY: Duration = Duration::from_secs(20);
 /// Counted, not timed: a node that was itself held up has asked nothing, and must conclude nothing.
 const MISSES: u32 = 5;
 /// Each rank waits this much longer than the one before, and hears it announce meanwhile.
@@ -97,8 +99,11 @@ impl Contest {
     /// Only becoming first takes the address. Being first does not, or two nodes with different views
     /// of the cluster would take it from each other for good.
     pub fn set_rank(&mut self, rank: usize, now: Instant) {
-        if std::mem::replace(&mut self.rank, rank) != 0 && rank == 0 && !self.holds() {
-            self.take(now);
+        let risen = std::mem::replace(&mut self.rank, rank) > rank;
+        match rank {
+            _ if !risen || self.holds() => {}
+            0 => self.take(now),
+            _ => self.next_question = self.next_question.min(now + self.period()),
         }
     }
 
@@ -120,7 +125,10 @@ impl Contest {
             }
             (_, Heard::Answer(mac) | Heard::Announcement(mac)) => {
                 self.role = Role::Standby { holder: Some(mac), heard: now, misses: 0 };
-                self.next_question = self.next_question.min(now + self.period());
+                self.next_question = match self.rank {
+                    ..RANKS => self.next_question.min(now + self.period()),
+                    _ => now + ASK_RARELY,
+                };
             }
         }
     }

@@ -108,7 +108,8 @@ impl<K: Kernel> Keeper<K> {
                     Contest::new(candidacy.rank, inherited.contains(&post), seed, now)
                 });
                 contest.set_rank(candidacy.rank, now);
-                if candidacy.rank < RANKS || contest.holds() {
+                let belongs = link.has_in_subnet(address) || !candidacy.interfaces.is_empty();
+                if candidacy.rank < RANKS || belongs || contest.holds() {
                     entries
                         .insert(post, Entry { contest, link: link.name.clone(), sender: (link.mac, source) });
                 }

@@ -94,6 +94,12 @@ pub fn announce_once(address: IpAddr, link: u32, mac: Mac) -> io::Result<()> {
     Ok(())
 }
 
+impl Link {
+    fn has_in_subnet(&self, address: IpAddr) -> bool {
+        self.addresses.iter().any(|subnet| subnet.contains(&address))
+    }
+}
+
 impl Wanted {
     fn links_for(&self, address: IpAddr, Candidacy { interfaces, .. }: &Candidacy) -> Vec<&Link> {
         let those =
@@ -101,7 +107,7 @@ impl Wanted {
         if !interfaces.is_empty() {
             return those(&|link| interfaces.contains(&link.name));
         }
-        let in_subnet = those(&|link| link.addresses.iter().any(|subnet| subnet.contains(&address)));
+        let in_subnet = those(&|link| link.has_in_subnet(address));
         if in_subnet.is_empty() { those(&|link| link.index == self.uplink) } else { in_subnet }
     }
 

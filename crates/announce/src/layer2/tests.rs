@@ -154,6 +154,15 @@ fn a_successor_without_an_agent_is_passed_over() {
     wire.assert_held_by(2);
 }
 
+#[test]
+fn a_wire_with_only_the_last_ranks_has_a_holder_too() {
+    let mut wire = Wire::settled(&[16, 16, 16]);
+    wire.assert_held_by(0);
+    wire.nodes[0].cut_off = true;
+    wire.run(30_000);
+    assert_eq!((wire.answering().len(), wire.answering().first().copied()), (1, wire.cache));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(30), ..ProptestConfig::default() })]
 

@@ -6,19 +6,17 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 use podwire_model::announce::{Announcement, Attributes, Candidacy, Offer, Silence};
-use podwire_model::balancer::{
-    AddressPool, BgpAdvertisement, BgpPeer, Coverage, EXCLUDE_LABEL, L2Advertisement, selects,
-};
-use podwire_model::cluster::{Node, Service, TrafficPolicy};
+use podwire_model::balancer::{AddressPool, BgpAdvertisement, BgpPeer, Coverage, L2Advertisement, selects};
+use podwire_model::cluster::{Endpoint, Node, Service, TrafficPolicy};
 use podwire_model::settings::BalancerSettings;
 use podwire_model::{Family, Name, ObjectName};
 use sha2::{Digest, Sha256};
 
-use super::Resources;
 use super::resources::aggregation_length;
+use super::{Resources, is_excluded};
 use crate::cluster::Cluster;
 
-/// Counting ends here, which keeps a large cluster cheap. Nodes this far back do not stand by.
+/// Counting ends here, which keeps a large cluster cheap. All nodes this far back are alike.
 const LAST_RANK: usize = 16;
 
 /// What is the same for all addresses.
@@ -38,7 +36,9 @@ struct Subject<'a> {
     pool: &'a AddressPool,
     services: Vec<&'a Service>,
     has_endpoints: bool,
-    /// Under a Local policy, the nodes that have one.
+    /// Some endpoint is in a pod range, and not on the network of a host.
+    needs_pod_routes: bool,
+    /// Under a Local policy, the nodes that have one for each Service.
     only_on: Option<BTreeSet<&'a Name>>,
 }
 
@@ -54,7 +54,7 @@ impl Context<'_> {
         }
     }
 
-    fn subject(&self, address: IpAddr, names: &BTreeSet<ObjectName>) -> Option<Subject<'_>> {
+    fn subject<'a>(&'a self, address: IpAddr, names: &BTreeSet<ObjectName>) -> Option<Subject<'a>> {
         let pool = self.pools.iter().find(|pool| pool.contains(address))?;
         // Announcing it would take that node off the network.
         if self.cluster.nodes.values().any(|node| node.addresses.contains(&address)) {
@@ -62,13 +62,27 @@ impl Context<'_> {
         }
         let services: Vec<&Service> =
             names.iter().filter_map(|it| self.cluster.services.get(it)).map(|it| &**it).collect();
-        let endpoints = || {
-            let all = names.iter().flat_map(|name| self.cluster.slices_of(name)).flat_map(|it| &it.endpoints);
+        let endpoints = |name| {
+            let all = self.cluster.slices_of(name).iter().flat_map(|slice| &slice.endpoints);
             all.filter(|it| (it.ready || it.serving) && Family::of(it.address) == Family::of(address))
         };
-        let local = services.iter().any(|service| service.external_policy == TrafficPolicy::Local);
-        let only_on = local.then(|| endpoints().filter_map(|endpoint| endpoint.node.as_ref()).collect());
-        Some(Subject { address, pool, has_endpoints: endpoints().next().is_some(), services, only_on })
+        let is_local = |service: &&&Service| service.external_policy == TrafficPolicy::Local;
+        let nodes_of = |service: &&'a Service| {
+            BTreeSet::from_iter(endpoints(&service.name).filter_map(|it| it.node.as_ref()))
+        };
+        let mut needs: Vec<_> = services.iter().filter(is_local).map(nodes_of).collect();
+        // A sharer that has no endpoint anywhere must not silence the others.
+        if needs.iter().any(|nodes| !nodes.is_empty()) {
+            needs.retain(|nodes| !nodes.is_empty());
+        }
+        let only_on = needs.into_iter().reduce(|some, others| &some & &others);
+        let has_endpoints = services.iter().any(|service| endpoints(&service.name).next().is_some());
+        let is_routed = |endpoint: &Endpoint| {
+            let node = endpoint.node.as_ref().and_then(|name| self.cluster.nodes.get(name));
+            node.is_some_and(|node| node.pod_ranges.iter().any(|range| range.contains(&endpoint.address)))
+        };
+        let needs_pod_routes = services.iter().any(|service| endpoints(&service.name).any(is_routed));
+        Some(Subject { address, pool, services, has_endpoints, needs_pod_routes, only_on })
     }
 
     /// Those of `advertisements` under which `node` announces the subject.
@@ -80,14 +94,16 @@ impl Context<'_> {
     ) -> Result<Vec<&'a A>, Silence> {
         let selecting = advertisements.iter().filter(|(_, it)| selects(&it.node_selectors, &node.labels));
         let selecting: Vec<_> = selecting.map(|&(advertisement, _)| advertisement).collect();
-        let excluded = !self.settings.ignore_exclude_label && node.labels.get(EXCLUDE_LABEL).is_some();
         let elsewhere = subject.only_on.as_ref().is_some_and(|nodes| !nodes.contains(&node.name));
+        let has_range =
+            node.pod_ranges.iter().any(|&range| Family::of_range(range) == Family::of(subject.address));
         let silences = [
             (advertisements.is_empty(), Silence::NoAdvertisement),
             (!subject.has_endpoints, Silence::NoEndpoint),
             (selecting.is_empty(), Silence::NotSelected),
-            (excluded, Silence::Excluded),
+            (is_excluded(node, self.settings), Silence::Excluded),
             (node.network_unavailable, Silence::NetworkUnavailable),
+            (subject.needs_pod_routes && !has_range, Silence::NoPodRange),
             (elsewhere, Silence::NoLocalEndpoint),
         ];
         silences.into_iter().find(|&(holds, _)| holds).map_or(Ok(selecting), |(_, silence)| Err(silence))

@@ -11,7 +11,9 @@ use std::net::IpAddr;
 use foldhash::HashMap;
 use ipnet::IpNet;
 use podwire_model::announce::Announcement;
-use podwire_model::balancer::{AddressPool, L2Advertisement, Resource};
+use podwire_model::balancer::{AddressPool, EXCLUDE_LABEL, L2Advertisement, Resource};
+use podwire_model::cluster::Node;
+use podwire_model::settings::BalancerSettings;
 use podwire_model::{Kind, ObjectName, ObjectRef};
 
 use self::address::Context;
@@ -82,11 +84,11 @@ impl Compiler {
         if !self.settings.speaks_bgp() {
             return false;
         }
-        let mut differs = false;
         let everything = network_changed || !self.announcer.prepared;
         if !self.announcer.prepared {
-            differs |= self.prepare_resources();
+            self.prepare_resources();
         }
+        let mut differs = everything && self.compile_attracted();
         let Announcer { resources, pools, layer2, services_at, changed, .. } = &mut self.announcer;
         if everything {
             changed.extend(services_at.keys());
@@ -105,22 +107,34 @@ impl Compiler {
             differs |= assign(&mut table.addresses, address, now.clone()) != now;
         }
         if differs || everything {
-            let now = sessions::sessions(&peers, resources, (&self.settings, &self.tables.network), table);
+            let now =
+                sessions::sessions(&peers, resources, (&self.settings, &self.tables.network, node), table);
             differs |= std::mem::replace(&mut table.sessions, now) != table.sessions;
         }
         differs
     }
 
-    /// Whether the pools' ranges differ.
-    fn prepare_resources(&mut self) -> bool {
+    fn prepare_resources(&mut self) {
         let (announcer, settings) = (&mut self.announcer, &self.settings.load_balancer);
         announcer.prepared = true;
         announcer.pools = if settings.active() { announcer.resources.pools(settings).0 } else { Vec::new() };
         announcer.layer2 = announcer.resources.layer2_advertisements(settings);
         let problems = announcer.resources.problems(&self.settings);
         self.problems.set(&mut self.tables.problems, Origin::Balancing, problems);
-        let ranges = announcer.pools.iter().flat_map(|pool| &pool.ranges).flat_map(|range| range.networks());
-        let table = &mut self.tables.announcements.pool_ranges;
-        std::mem::replace(table, IpNet::aggregate(&ranges.collect())) != *table
     }
+
+    /// Whether the result differs.
+    fn compile_attracted(&mut self) -> bool {
+        let pools =
+            self.announcer.pools.iter().flat_map(|pool| &pool.ranges).flat_map(|range| range.networks());
+        let services = self.tables.network.service_ranges.iter().filter(|_| self.settings.bgp.service_ranges);
+        let table = &mut self.tables.announcements;
+        table.pool_ranges = IpNet::aggregate(&pools.collect());
+        let attracted = IpNet::aggregate(&services.chain(&table.pool_ranges).copied().collect());
+        std::mem::replace(&mut table.attracted, attracted) != table.attracted
+    }
+}
+
+fn is_excluded(node: &Node, settings: &BalancerSettings) -> bool {
+    !settings.ignore_exclude_label && node.labels.get(EXCLUDE_LABEL).is_some()
 }

@@ -10,7 +10,7 @@ use podwire_model::cluster::Node;
 use podwire_model::settings::Settings;
 use podwire_model::tables::Network;
 
-use super::Resources;
+use super::{Resources, is_excluded};
 
 pub(super) fn peers_of<'a>(node: &Node, resources: &'a Resources) -> Vec<&'a BgpPeer> {
     resources.peers().filter(|peer| selects(&peer.node_selectors, &node.labels)).collect()
@@ -19,12 +19,15 @@ pub(super) fn peers_of<'a>(node: &Node, resources: &'a Resources) -> Vec<&'a Bgp
 pub(super) fn sessions(
     peers: &[&BgpPeer],
     resources: &Resources,
-    (settings, network): (&Settings, &Network),
+    (settings, network, node): (&Settings, &Network, Option<&Node>),
     announcements: &Announcements,
 ) -> BTreeMap<ObjectName, Session> {
     let Some(local) = &network.local else { return BTreeMap::new() };
     let pod_ranges = local.pod_ranges.iter().filter(|_| settings.announces_pod_ranges());
-    let service_ranges = network.service_ranges.iter().filter(|_| settings.bgp.service_ranges);
+    let takes_clients =
+        node.is_some_and(|it| !it.network_unavailable && !is_excluded(it, &settings.load_balancer));
+    let service_ranges =
+        network.service_ranges.iter().filter(|_| settings.bgp.service_ranges && takes_clients);
     let plain = Arc::new(Attributes::default());
     let for_all: BTreeMap<_, _> = pod_ranges.chain(service_ranges).map(|&it| (it, plain.clone())).collect();
 

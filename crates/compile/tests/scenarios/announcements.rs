@@ -116,6 +116,8 @@ fn routes(tables: &Tables) -> Vec<String> {
 fn lb_7_10_each_reason_for_silence() {
     let excluded = node(0, |node| node.labels = [(EXCLUDE_LABEL, "")].into_iter().collect());
     let local = balancer("192.0.2.7", |service| service.external_policy = Local);
+    let rangeless = node(0, |node| node.pod_ranges.clear());
+    let on_node_1 = slice_with("web-1", &["10.244.1.5"], |it| it.endpoints[0].node = Some("node-1".into()));
     for (change, expected) in [
         (vec![], Ok(0)),
         (vec![balancer("198.51.100.1", |_| {})], Err(Silence::NoPool)),
@@ -130,6 +132,8 @@ fn lb_7_10_each_reason_for_silence() {
         (vec![excluded.clone()], Err(Silence::Excluded)),
         (vec![node(0, |node| node.network_unavailable = true)], Err(Silence::NetworkUnavailable)),
         (vec![node(0, |node| node.ready = false)], Ok(0)),
+        (vec![rangeless.clone(), node(1, |_| {}), on_node_1], Err(Silence::NoPodRange)),
+        (vec![rangeless, slice("web-1", &["192.168.0.10 local"])], Ok(0)),
         (vec![local.clone()], Err(Silence::NoLocalEndpoint)),
         (vec![local, slice("web-1", &["10.244.0.5 local"]), node(1, |_| {}), node(2, |_| {})], Ok(0)),
     ] {
@@ -228,7 +232,11 @@ fn pod_and_service_ranges_are_announced_when_asked_for() {
     let mut settings = Settings { routing: Routing::Bgp, ..Settings::default() };
     assert_eq!(routes(&compile_with(settings.clone(), &objects)), ["a 10.244.0.0/24"]);
     settings.bgp.service_ranges = true;
-    assert_eq!(routes(&compile_with(settings, &objects)), ["a 10.96.0.0/16", "a 10.244.0.0/24"]);
+    let tables = compile_with(settings.clone(), &objects);
+    assert_eq!(routes(&tables), ["a 10.96.0.0/16", "a 10.244.0.0/24"]);
+    assert_eq!(words(tables.announcements.attracted), "10.96.0.0/16");
+    let excluded = node(0, |node| node.labels = [(EXCLUDE_LABEL, "")].into_iter().collect());
+    assert_eq!(routes(&compile_with(settings, &[&objects[1..], &[excluded]].concat())), ["a 10.244.0.0/24"]);
 }
 
 #[test]
@@ -245,4 +253,21 @@ fn lb_12_a_session_waits_for_its_secret_and_a_router_gets_only_one() {
     assert_eq!((&sessions[0].obstacle, &sessions[0].settings.password), (&None, &Some(secret.password)));
     assert!(sessions[1].obstacle.as_ref().unwrap().contains("Secret metallb-system/unknown is missing"));
     assert!(sessions[2].obstacle.as_ref().unwrap().contains("BGPPeer metallb-system/a leads"));
+}
+
+#[test]
+fn lb_5_a_shared_local_address_needs_an_endpoint_of_each_service_that_has_any() {
+    let local = |service: &mut Service| service.external_policy = Local;
+    let sharer = balancer("192.0.2.7", |service| {
+        local(service);
+        (service.name.name, service.cluster_ips, service.ports[0].port) =
+            ("mail".into(), list("10.96.0.6"), 25);
+    });
+    let both = [balancer("192.0.2.7", local), slice("web-1", &["10.244.0.5 local"]), sharer];
+    assert_eq!(rank(settings(), &announced(&both)), Ok(0));
+    let elsewhere = slice_with("mail-1", &["10.244.1.5"], |it| it.endpoints[0].node = Some("node-1".into()));
+    assert_eq!(
+        rank(settings(), &announced(&[&both[..], &[elsewhere]].concat())),
+        Err(Silence::NoLocalEndpoint)
+    );
 }

@@ -117,6 +117,10 @@ impl<'a> Balancer<'a> {
                 format!("the condition NetworkUnavailable holds on {}", some_of(nodes)),
                 Fix::words("get the agent there ready, and stop whatever else sets the condition"),
             ),
+            Silence::NoPodRange => (
+                format!("there is no pod range of its family on {}", some_of(nodes)),
+                Fix::words("give the nodes a podCIDR of that family, or a PodPool with room"),
+            ),
             Silence::NoLocalEndpoint => {
                 let patch = json!({"spec": {"externalTrafficPolicy": "Cluster"}});
                 (

@@ -8,6 +8,7 @@ pub mod ingress;
 pub mod options;
 mod path;
 pub mod policy;
+mod resource;
 mod route;
 mod site;
 
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::hosts::{HostPattern, Hosts, host_name};
 pub use self::path::{BadPath, normalise};
+pub use self::resource::Resource;
 pub use self::route::*;
 pub use self::site::Site;
 use crate::{Name, ObjectName, ObjectRef, Problem};

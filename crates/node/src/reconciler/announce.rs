@@ -50,9 +50,7 @@ impl layer2::Kernel for Proxies {
 impl Reconciler {
     pub(super) fn announce(&mut self) {
         let Announcing { listed, behind, .. } = self.announcing;
-        // A node that has lost its Node object keeps forwarding, so it keeps announcing too.
-        let known = self.compiler.tables().network.local.is_some();
-        if !(listed && behind && known && self.settled && self.rules_known) {
+        if !(listed && behind && self.settled && self.rules_known) {
             return;
         }
         let outcomes = [self.announce_by_bgp(), self.announce_on_layer2()];

@@ -10,6 +10,8 @@ mod dns;
 mod doctor;
 mod fix;
 mod flows;
+mod http_guard;
+mod ingress;
 mod invocation;
 mod lab;
 mod migrate;
@@ -71,6 +73,10 @@ enum Command {
     Agent(agent::Args),
     /// Run the controller, which hands out balancer addresses and blocks of pod addresses
     Controller(controller::Args),
+    /// Serve Ingresses and Gateways, or check Ingresses beforehand
+    Ingress(ingress::Args),
+    /// Run the proxy that enforces HTTP policy on a node
+    HttpGuard(http_guard::Args),
     #[command(hide = true)]
     Query(query::Args),
 }
@@ -107,6 +113,8 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Migrate(args) => migrate::run(args),
         Command::Uninstall(args) => uninstall::run(args),
         Command::Controller(args) => controller::run(args),
+        Command::Ingress(args) => ingress::run(args),
+        Command::HttpGuard(args) => http_guard::run(args),
         Command::Query(args) => query::run(args),
     }
 }

@@ -170,6 +170,16 @@ fn lb_8_a_local_policy_keeps_the_address_with_the_endpoint_and_the_client_its_so
 }
 
 #[test]
+fn f30_a_node_that_is_deleted_lets_go() {
+    let site = Site::new("Cluster");
+    site.lab.apply(&[pod("web-1", 1), pod("web-2", 2)].concat()).unwrap();
+    let holder = site.holder(&[0, 1, 2]);
+    site.lab.delete("Pod", &format!("web-{holder}")).unwrap();
+    site.lab.delete("Node", &site.lab.node(holder).name).unwrap();
+    until("another node answers alone", || site.holder(&[0, 1, 2]) != holder);
+}
+
+#[test]
 fn f31_unused_ports_and_addresses_end_at_the_node() {
     let site = Site::new("Cluster");
     let (holder, outside) = (site.lab.node(site.holder(&[0, 1, 2])), site.lab.outside());

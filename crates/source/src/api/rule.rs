@@ -8,6 +8,8 @@ use crate::wire::{GROUP, METALLB_GROUP};
 
 const POLICY_GROUP: &str = "policy.networking.k8s.io";
 
+pub const GATEWAY_GROUP: &str = "gateway.networking.k8s.io";
+
 /// Of a kind that both podwire and MetalLB have, podwire's.
 pub fn rule(verb: &'static str, kind: Kind) -> Rule {
     let (group, resource) = match kind {
@@ -26,6 +28,14 @@ pub fn rule(verb: &'static str, kind: Kind) -> Rule {
         Kind::BGPPeer => (GROUP, "bgppeers"),
         Kind::PodPool => (GROUP, "podpools"),
         Kind::PodBlock => (GROUP, "podblocks"),
+        Kind::HTTPPolicy => (GROUP, "httppolicies"),
+        Kind::Ingress => ("networking.k8s.io", "ingresses"),
+        Kind::IngressClass => ("networking.k8s.io", "ingressclasses"),
+        Kind::GatewayClass => (GATEWAY_GROUP, "gatewayclasses"),
+        Kind::Gateway => (GATEWAY_GROUP, "gateways"),
+        Kind::HTTPRoute => (GATEWAY_GROUP, "httproutes"),
+        Kind::GRPCRoute => (GATEWAY_GROUP, "grpcroutes"),
+        Kind::ReferenceGrant => (GATEWAY_GROUP, "referencegrants"),
         Kind::Community => (METALLB_GROUP, "communities"),
     };
     Rule { verb, group, resource }

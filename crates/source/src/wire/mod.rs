@@ -83,6 +83,7 @@ pub(crate) fn read(kind: Kind, encoded: Encoded<'_>) -> Reading {
         Kind::BGPPeer => read_custom::<Custom<balancer::Peer>>(kind, encoded),
         Kind::Community => read_custom::<Custom<balancer::Communities>>(kind, encoded),
         Kind::Secret => read_as::<balancer::Secret>(kind, encoded),
+        Kind::Ingress | Kind::IngressClass | Kind::GatewayClass | Kind::Gateway | Kind::HTTPRoute | Kind::GRPCRoute | Kind::ReferenceGrant | Kind::HTTPPolicy => read_as::<meta::Namespace>(kind, encoded), // ROUTES: replace
         Kind::PodPool => read_custom::<blocks::PodPool>(kind, encoded),
         Kind::PodBlock => read_custom::<blocks::PodBlock>(kind, encoded),
     }
@@ -149,13 +150,12 @@ fn decode_json<T: DeserializeOwned>(encoded: Encoded<'_>) -> Result<T, String> {
 fn object_name(kind: Kind, meta: &Meta) -> ObjectName {
     let namespace = match kind {
         Kind::Node | Kind::Namespace | Kind::ServiceCIDR | Kind::ClusterNetworkPolicy => "",
-        Kind::PodPool | Kind::PodBlock => "",
+        Kind::PodPool | Kind::PodBlock | Kind::IngressClass | Kind::GatewayClass => "",
         Kind::IPAddressPool | Kind::L2Advertisement | Kind::BGPAdvertisement | Kind::BGPPeer => {
             &meta.namespace
         }
         _ if meta.namespace.is_empty() => "default",
-        Kind::Pod | Kind::Service | Kind::EndpointSlice | Kind::NetworkPolicy => &meta.namespace,
-        Kind::Community | Kind::Secret => &meta.namespace,
+        _ => &meta.namespace,
     };
     ObjectName::new(namespace, &meta.name)
 }
