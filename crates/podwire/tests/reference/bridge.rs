@@ -1,5 +1,7 @@
 //! `bridge` and `loopback` against the originals.
 
+use std::slice;
+
 use serde_json::json;
 
 use crate::differential::{compare, compare_mixed};
@@ -60,7 +62,7 @@ fn ref_1_ref_4_cni_7_keys_and_versions_have_the_same_effect() {
             sh(
                 "printf '# c\\nnameserver 10.0.0.1\\nsearch a b\\ndomain d\\noptions ndots:2\\nsearch c\\n' >/run/resolv.conf",
             );
-            runtime.list("mynet", version, &[plugin.clone()]);
+            runtime.list("mynet", version, slice::from_ref(&plugin));
             runtime.add("a");
             if version >= "0.4.0" {
                 runtime.check("a");
@@ -130,7 +132,7 @@ fn ref_2_another_address_on_the_bridge_is_an_error_unless_forced() {
 fn ref_4_cni_20_the_mac_address_comes_from_three_places_and_can_be_enforced() {
     compare_mixed(|runtime| {
         let plugin = with(bridge(1), json!({ "macspoofchk": true, "capabilities": { "mac": true } }));
-        runtime.chain(&[plugin.clone()]);
+        runtime.chain(slice::from_ref(&plugin));
         runtime.set("CNI_ARGS", "IgnoreUnknown=1;K8S_POD_NAME=a;MAC=02:00:00:00:00:01");
         assert_eq!(runtime.add("a")["interfaces"][2]["mac"], "02:00:00:00:00:01");
         runtime.chain(&[with(plugin, json!({ "args": { "cni": { "mac": "02:00:00:00:00:02" } } }))]);
