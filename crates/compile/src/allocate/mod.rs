@@ -19,7 +19,7 @@ use ipnet::IpNet;
 use podwire_model::balancer::{BalancerRequest, Resource};
 use podwire_model::cluster::{Change, Object, Service};
 use podwire_model::labels::Labels;
-use podwire_model::settings::BalancerSettings;
+use podwire_model::settings::{BalancerSettings, Settings};
 use podwire_model::{Family, Kind, Name, ObjectName, ObjectRef, Problem};
 
 pub use self::clerk::{Clerk, GRACE, LONGEST_FLIGHT, Round, Write};
@@ -31,6 +31,8 @@ use crate::Resources;
 #[derive(Debug)]
 pub struct Allocator {
     settings: BalancerSettings,
+    /// Whether anything serves external IPs.
+    heeds_external_ips: bool,
     resources: Resources,
     /// Pools of which the source refused a part, or all.
     faulty_pools: BTreeSet<ObjectName>,
@@ -90,6 +92,7 @@ impl Allocator {
     pub fn new(settings: BalancerSettings) -> Allocator {
         Allocator {
             settings,
+            heeds_external_ips: true,
             resources: Resources::default(),
             faulty_pools: BTreeSet::new(),
             namespaces: BTreeMap::new(),
@@ -97,6 +100,12 @@ impl Allocator {
             service_ranges: BTreeMap::new(),
             services: BTreeMap::new(),
         }
+    }
+
+    /// As `new`, and knowing whether external IPs are switched off. kube-proxy always serves them.
+    pub fn of(settings: &Settings) -> Allocator {
+        let heeds_external_ips = settings.services.external_ips || !settings.services.enabled;
+        Allocator { heeds_external_ips, ..Allocator::new(settings.load_balancer.clone()) }
     }
 
     /// Says whether the change may alter an outcome.

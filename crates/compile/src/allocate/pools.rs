@@ -56,17 +56,20 @@ impl<'a> Pools<'a> {
 
     /// Fails if that depends on the labels of a namespace that has not been seen.
     pub fn admits(&self, pool: &AddressPool, applicant: Applicant) -> Result<bool, Reason> {
+        let labels = &applicant.request.labels;
+        let is_selected = pool.allocation.as_ref().is_none_or(|it| selects(&it.service_selectors, labels));
+        Ok(is_selected && self.admits_namespace(pool, &applicant.name().namespace)?)
+    }
+
+    pub fn admits_namespace(&self, pool: &AddressPool, namespace: &Name) -> Result<bool, Reason> {
         let Some(allocation) = &pool.allocation else { return Ok(true) };
-        let (namespace, selectors) = (&applicant.name().namespace, &allocation.namespace_selectors);
-        if !selects(&allocation.service_selectors, &applicant.request.labels) {
-            Ok(false)
-        } else if allocation.namespaces.contains(namespace) {
+        if allocation.namespaces.contains(namespace) {
             Ok(true)
-        } else if selectors.is_empty() {
+        } else if allocation.namespace_selectors.is_empty() {
             Ok(allocation.namespaces.is_empty())
         } else {
             let labels = self.namespaces.get(namespace).ok_or(Reason::NamespaceUnknown)?;
-            Ok(selects(selectors, labels))
+            Ok(selects(&allocation.namespace_selectors, labels))
         }
     }
 }

@@ -63,6 +63,7 @@ pub(super) enum Clash {
     Keys,
     Policies,
     Selectors,
+    Namespaces,
     Port(Protocol, u16),
 }
 
@@ -173,6 +174,7 @@ impl Obstacle {
                     Clash::NoKeys | Clash::Keys => ", or give both the same value there",
                     Clash::Policies => ", or give both the same policy",
                     Clash::Selectors => ", or use the policy Cluster in both",
+                    Clash::Namespaces => ", or name both in the pool's serviceAllocation.namespaces",
                     Clash::Port(..) => " or port",
                 };
                 (format!("the Service {other} has it, and {}", clash.words()), fix)
@@ -204,7 +206,8 @@ impl Clash {
             Clash::NoKeys => format!("neither has the annotation {SHARING_ANNOTATION}"),
             Clash::Keys => format!("the two differ in the annotation {SHARING_ANNOTATION}"),
             Clash::Policies => "the two differ in externalTrafficPolicy".into(),
-            Clash::Selectors => "the two select different pods under externalTrafficPolicy Local".into(),
+            Clash::Selectors => "the two may select different pods under externalTrafficPolicy Local".into(),
+            Clash::Namespaces => "the two are in different namespaces".into(),
             Clash::Port(protocol, port) => format!("both use port {port}/{protocol}"),
         }
     }

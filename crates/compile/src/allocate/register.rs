@@ -39,8 +39,13 @@ pub(super) struct Register<'a> {
 impl<'a> Register<'a> {
     pub fn new(allocator: &'a Allocator, pools: &Pools, applicants: &[Applicant]) -> Register<'a> {
         let mut external: BTreeMap<IpAddr, Vec<&ObjectName>> = BTreeMap::new();
-        for (name, service) in &allocator.services {
-            service.external_ips.iter().for_each(|&address| external.entry(address).or_default().push(name));
+        for (name, service) in allocator.services.iter().filter(|_| allocator.heeds_external_ips) {
+            // A namespace cannot use up a pool that is closed to it.
+            let is_open = |pool| pools.admits_namespace(pool, &name.namespace).unwrap_or(true);
+            for &address in service.external_ips.iter().filter(|&&it| pools.holding(it).is_some_and(is_open))
+            {
+                external.entry(address).or_default().push(name);
+            }
         }
         let requested = applicants.iter().flat_map(|&applicant| {
             let admits = move |pool| matches!(pools.admits(pool, applicant), Ok(true));
@@ -95,7 +100,8 @@ impl<'a> Register<'a> {
         } else if let Some(&other) = externals.find(|&&other| other != applicant.name()) {
             Some(Obstacle::ExternalIp(other.clone()))
         } else {
-            first_clash(applicant, self.holders.get(&address)?).map(Obstacle::Holder)
+            let refusal = |holder| clash(applicant, holder).or_else(|| distrust(pool, applicant, holder));
+            first_refusal(applicant, self.holders.get(&address)?, refusal).map(Obstacle::Holder)
         }
     }
 
@@ -169,10 +175,31 @@ fn within<V>(map: &BTreeMap<IpAddr, V>, family: Family, span: Span) -> impl Iter
     map.range(first..=last).map(|(&address, _)| address)
 }
 
-/// The first of `holders` with which the applicant cannot share an address, and why.
+/// The first of `holders` with which the applicant cannot go on sharing an address, and why.
 pub(super) fn first_clash(applicant: Applicant, holders: &[Applicant]) -> Option<(ObjectName, Clash)> {
+    first_refusal(applicant, holders, |holder| clash(applicant, holder))
+}
+
+fn first_refusal<'a>(
+    applicant: Applicant,
+    holders: &[Applicant<'a>],
+    refusal: impl Fn(Applicant<'a>) -> Option<Clash>,
+) -> Option<(ObjectName, Clash)> {
     let mut others = holders.iter().filter(|holder| holder.name() != applicant.name());
-    others.find_map(|&holder| Some((holder.name().clone(), clash(applicant, holder)?)))
+    others.find_map(|&holder| Some((holder.name().clone(), refusal(holder)?)))
+}
+
+/// What bars a newcomer, but parts no Services that MetalLB let share. A key is no secret, and whoever shares
+/// an address can take its ports.
+fn distrust(pool: &AddressPool, one: Applicant, other: Applicant) -> Option<Clash> {
+    let namespaces = [one, other].map(|it| &it.name().namespace);
+    let are_apart = namespaces[0] != namespaces[1];
+    let is_named = |name: &&Name| pool.allocation.as_ref().is_some_and(|it| it.namespaces.contains(name));
+    if one.service.external_policy == TrafficPolicy::Local && (are_apart || one.request.selector.is_empty()) {
+        Some(Clash::Selectors)
+    } else {
+        (are_apart && !namespaces.iter().all(is_named)).then_some(Clash::Namespaces)
+    }
 }
 
 fn clash(one: Applicant, other: Applicant) -> Option<Clash> {

@@ -151,7 +151,7 @@ fn lb_4_both_families_come_from_one_pool() {
 fn lb_5_sharing_needs_one_key_one_policy_and_other_ports() {
     use TrafficPolicy::{Cluster as Anywhere, Local};
     type Change = fn(&mut Service);
-    let cases: [(TrafficPolicy, &str, Change, &str); 8] = [
+    let cases: [(TrafficPolicy, &str, Change, &str); 9] = [
         (Anywhere, "b", |it| request(it).selector = labelled("blue"), ""),
         (Anywhere, "b", |it| it.ports[0] = ServicePort { protocol: Protocol::Udp, ..tcp(80).remove(0) }, ""),
         (Local, "b", |_| {}, ""),
@@ -159,17 +159,21 @@ fn lb_5_sharing_needs_one_key_one_policy_and_other_ports() {
         (Anywhere, "b", |it| it.ports.extend(tcp(80)), "both use port 80/TCP"),
         (Anywhere, "b", |it| it.external_policy = Local, "differ in externalTrafficPolicy"),
         (Local, "b", |it| request(it).selector = labelled("blue"), "select different pods"),
-        (Anywhere, "elsewhere/b", |_| {}, ""),
+        (Anywhere, "elsewhere/b", |_| {}, "in different namespaces"),
+        (Local, "elsewhere/b", |_| {}, "select different pods"),
     ];
     for ((policy, name, change, clash), pinned) in cases.into_iter().flat_map(|it| [(it, true), (it, false)])
     {
         let mut cluster = Cluster::with_pool("192.0.2.1-192.0.2.9");
+        let selector = |it: &mut Service| request(it).selector = labelled("red");
         let sharer =
             |it: &mut Service| (it.external_policy, request(it).sharing_key) = (policy, Some("k".into()));
         cluster.service("a", sharer);
+        cluster.service("a", selector);
         cluster.service("a", asking("192.0.2.5"));
         let outcome = cluster.ask(name, |it| {
             sharer(it);
+            selector(it);
             (it.ports, request(it).addresses) = (tcp(443), list(if pinned { "192.0.2.5" } else { "" }));
             change(it);
         });
@@ -217,4 +221,42 @@ fn huge_pools_are_counted_and_never_walked() {
     let usage: Vec<Usage> = cluster.settle().usage.into_values().collect();
     let huge = Usage { assigned: [3000; 2], available: [(1 << 14) * 254 - 3000, i64::MAX] };
     assert_eq!(usage, [huge, Usage { assigned: [0; 2], available: [0, 256] }]);
+}
+
+#[test]
+fn lb_5_namespaces_share_only_where_the_pool_names_both_and_never_under_local() {
+    let mut cluster = Cluster::new();
+    cluster.pool("main", "192.0.2.1-192.0.2.9", |pool| {
+        let allocation = pool.allocation.get_or_insert_default();
+        (allocation.namespaces, allocation.namespace_selectors) = (list("shop blog"), selecting("red"));
+    });
+    cluster.put(Object::Namespace(Namespace { name: "guest".into(), labels: labelled("red") }));
+    let mut join = |name, port, policy, selector: &str| {
+        cluster.ask(name, |it| {
+            (it.ports, it.external_policy, request(it).sharing_key) = (tcp(port), policy, Some("k".into()));
+            request(it).selector = if selector.is_empty() { Default::default() } else { labelled(selector) };
+        })
+    };
+    let anywhere = [("shop/a", 1), ("blog/b", 2), ("guest/c", 3)];
+    let given = anywhere.map(|(name, port)| join(name, port, TrafficPolicy::Cluster, ""));
+    assert_eq!(given, ["192.0.2.1", "192.0.2.1", "192.0.2.2"]);
+    let local = [("shop/d", 4, "web"), ("blog/e", 5, "web"), ("shop/f", 6, ""), ("shop/g", 7, "")];
+    let given = local.map(|(name, port, selector)| join(name, port, TrafficPolicy::Local, selector));
+    assert_eq!(given, ["192.0.2.3", "192.0.2.4", "192.0.2.5", "192.0.2.6"]);
+}
+
+#[test]
+fn external_ips_use_up_no_pool_if_they_are_off_or_it_is_closed_to_their_namespace() {
+    let full = "[no IPv4 address is free in the pool main]";
+    for (name, off, outcome) in
+        [("plain", false, full), ("plain", true, "192.0.2.1"), ("guest/plain", false, "192.0.2.1")]
+    {
+        let mut cluster = Cluster::new();
+        cluster.without_external_ips = off;
+        cluster.pool("main", "192.0.2.1", |it| {
+            it.allocation.get_or_insert_default().namespaces = list("default")
+        });
+        cluster.service(name, |it| (it.balancer, it.external_ips) = (None, list("192.0.2.1")));
+        assert_eq!(cluster.ask("web", |_| {}), outcome, "{name} {off}");
+    }
 }

@@ -171,3 +171,26 @@ fn api_9_a_new_holder_gives_nothing_that_a_late_write_could_give_again() {
     cluster.now += LONGEST_FLIGHT;
     assert_eq!(cluster.of("patient"), "192.0.2.4");
 }
+
+#[test]
+fn lb_5_6_sharing_that_metallb_allowed_stays_but_no_stranger_joins_it() {
+    let mut cluster = Cluster::with_pool("192.0.2.1-192.0.2.9");
+    let sharer = |port, policy| {
+        move |it: &mut Service| {
+            (it.ports, it.external_policy) = (tcp(port), policy);
+            (request(it).sharing_key, request(it).addresses) = (Some("k".into()), list("192.0.2.1"));
+        }
+    };
+    for policy in [TrafficPolicy::Local, TrafficPolicy::Cluster] {
+        for (name, port) in [("shop/web", 443), ("blog/web", 80)] {
+            cluster.service(name, sharer(port, policy));
+            cluster.service(name, |it| request(it).assigned = list("192.0.2.1"));
+        }
+        assert_eq!(["shop/web", "blog/web"].map(|name| cluster.after(LONG).of(name)), ["192.0.2.1"; 2]);
+    }
+    cluster.service("guest/elder", |it| it.created = -1);
+    for port in [8443, 443] {
+        assert!(cluster.ask("guest/elder", sharer(port, TrafficPolicy::Cluster)).starts_with('['));
+    }
+    assert_eq!(cluster.after(LONG).of("shop/web"), "192.0.2.1");
+}

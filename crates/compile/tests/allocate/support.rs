@@ -9,7 +9,7 @@ use podwire_compile::allocate::{Allocator, Clerk, Round, Write};
 pub use podwire_model::balancer::*;
 pub use podwire_model::cluster::*;
 use podwire_model::labels::{Labels, Requirement, Selector};
-use podwire_model::settings::BalancerSettings;
+use podwire_model::settings::{BalancerSettings, Settings};
 use podwire_model::{Kind, ObjectName, ObjectRef, Problem, Protocol};
 
 pub const IPV6: &str = "fd00:96::1";
@@ -47,6 +47,7 @@ pub struct Cluster {
     pub services: BTreeMap<ObjectName, Service>,
     pub now: Duration,
     pub stale: bool,
+    pub without_external_ips: bool,
     /// Every event so far: of Services, and of all else.
     history: [Vec<Vec<Change>>; 2],
     controller: Option<Controller>,
@@ -137,7 +138,9 @@ impl Cluster {
     }
 
     pub fn fresh_allocator(&self) -> Allocator {
-        let mut allocator = Allocator::new(self.settings.clone());
+        let mut settings = Settings { load_balancer: self.settings.clone(), ..Settings::default() };
+        settings.services.external_ips = !self.without_external_ips;
+        let mut allocator = Allocator::of(&settings);
         self.history.iter().flatten().flatten().for_each(|change| _ = allocator.apply(change.clone()));
         allocator
     }

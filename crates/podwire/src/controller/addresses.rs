@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use podwire_compile::allocate::{Allocator, Clerk, Usage, Write};
 use podwire_model::cluster::Change;
-use podwire_model::settings::BalancerSettings;
+use podwire_model::settings::Settings;
 use podwire_model::{Kind, ObjectName, ObjectRef, Problem};
 use podwire_source::api::status::BalancerStatus;
 use podwire_source::api::{self, Api, Error};
@@ -30,9 +30,9 @@ pub struct Addresses {
 }
 
 impl Addresses {
-    pub fn new(settings: &BalancerSettings) -> Addresses {
+    pub fn new(settings: &Settings) -> Addresses {
         Addresses {
-            allocator: Allocator::new(settings.clone()),
+            allocator: Allocator::of(settings),
             clerk: Clerk::default(),
             began: Instant::now(),
             writes: JoinSet::new(),

@@ -29,7 +29,7 @@ impl Balancers {
     pub fn new(settings: &Settings) -> Balancers {
         Balancers {
             settings: settings.clone(),
-            addresses: Addresses::new(&settings.load_balancer),
+            addresses: Addresses::new(settings),
             resources: Resources::default(),
             readings: BTreeMap::new(),
             conditions: Conditions::default(),
