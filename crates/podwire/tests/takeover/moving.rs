@@ -45,8 +45,8 @@ fn move_two_nodes(backend: &str, settings: Settings) {
 
     let lasting: Vec<_> =
         second.addresses.iter().map(|&it| first.connect(Protocol::Tcp, (it, 8080)).unwrap()).collect();
-    for node in 0..2 {
-        end_old_pod(lab, node, &old[node]);
+    for (node, pod) in old.iter().enumerate() {
+        end_old_pod(lab, node, pod);
         assert!(finish(lab, node, &[]).0);
         flannel.tell_of_finish(node);
         assert_joined(&[&first, &second]);
