@@ -72,7 +72,7 @@ impl Reconciler {
         let host_ports_changed = pods_gone.iter().chain(&pods_new).any(|pod| !pod.host_ports.is_empty());
         let replan = replan
             || host_ports_changed
-            || self.compiler.tables().announcements.pool_ranges != self.rules.layout().balancer_ranges;
+            || self.compiler.tables().announcements.attracted != self.rules.layout().balancer_ranges;
         let layout = (replan || !self.rules_known).then(|| self.layout()).flatten();
         let layout = layout.filter(|layout| layout != self.rules.layout() || !self.rules_known);
         self.rules_known &=
@@ -243,7 +243,7 @@ impl Reconciler {
             node_port_ranges,
             localhost_node_ports: services.localhost_node_ports,
             host_ports: self.host_ports(),
-            balancer_ranges: self.compiler.tables().announcements.pool_ranges.clone(),
+            balancer_ranges: self.compiler.tables().announcements.attracted.clone(),
             epoch: self.epochs.current(),
             has_gates: self.has_gates(),
             ..Layout::default()
