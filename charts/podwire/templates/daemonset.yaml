@@ -20,6 +20,9 @@ spec:
         {{- include "podwire.labels" . | nindent 8 }}
       annotations:
         checksum/settings: {{ include "podwire.settingsChecksum" . | quote }}
+        {{- if include "podwire.httpPolicy" . }}
+        kubectl.kubernetes.io/default-container: agent
+        {{- end }}
         {{- with .Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -112,7 +115,38 @@ spec:
             {{- if $probes }}
             - {name: netns, mountPath: /host/netns, readOnly: true, mountPropagation: HostToContainer}
             {{- end }}
+        {{- if include "podwire.httpPolicy" . }}
+        - name: http-guard
+          image: {{ include "podwire.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: [http-guard]
+          terminationMessagePolicy: FallbackToLogsOnError
+          {{- with .Values.httpPolicy.resources }}
+          resources:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            seccompProfile:
+              type: RuntimeDefault
+            # Under SELinux, the usual container type may not use the agent's socket.
+            seLinuxOptions:
+              type: spc_t
+            capabilities:
+              drop: [ALL]
+              # For sockets with the addresses of pods and their clients.
+              add: [NET_RAW]
+          volumeMounts:
+            - {name: run, mountPath: /run/podwire, readOnly: true}
+            # It reads what clients send, and has no use for the agent's token.
+            - {name: no-token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+        {{- end }}
       volumes:
+        {{- if include "podwire.httpPolicy" . }}
+        - name: no-token
+          emptyDir: {}
+        {{- end }}
         - name: settings
           configMap: {name: podwire-agent}
         - name: run

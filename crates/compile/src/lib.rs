@@ -32,6 +32,7 @@ use ipnet::IpNet;
 use podwire_model::cluster::{Change, Object, Pod};
 use podwire_model::dns::PodRecords;
 use podwire_model::host::Attachment;
+use podwire_model::http::Resource as HttpResource;
 use podwire_model::labels::Labels;
 use podwire_model::names::NameChange;
 use podwire_model::settings::Settings;
@@ -199,8 +200,14 @@ impl Compiler {
                 | Kind::Community
                 | Kind::Secret,
             ) => self.set_resource(ObjectRef { kind, name }, None),
-            // Routes have a compiler of their own.
-            (Some(Object::Http(_)) | None, _) => {}
+            (Some(Object::Http(resource)), _) => {
+                // Routes have a compiler of their own.
+                if let HttpResource::Policy(policy) = *resource {
+                    self.policies.set_http_policy(name, self.settings.policy.enabled.then_some(policy));
+                }
+            }
+            (None, Kind::HTTPPolicy) => self.policies.set_http_policy(name, None),
+            (None, _) => {}
         }
     }
 

@@ -99,7 +99,7 @@ fn report(attributes: &[u8]) -> Option<Report> {
     let attribute = |kind: libc::c_int| find_attr(attributes, kind as u16);
     let prefix = attribute(libc::NFULA_PREFIX)?.strip_suffix(b"\0")?;
     Some(Report {
-        sighting: Sighting::ALL.into_iter().find(|sighting| sighting.label().as_bytes() == prefix)?,
+        sighting: Sighting::counted().find(|sighting| sighting.label().as_bytes() == prefix)?,
         packet: Packet::parse(attribute(libc::NFULA_PAYLOAD)?)?,
         link: attribute(libc::NFULA_IFINDEX_INDEV)
             .and_then(|index| index.try_into().ok())

@@ -1,11 +1,14 @@
 //! The protocol of the agent's socket: a line of JSON from the client, a line in reply, and so on
 //! until the client hangs up. Plugin and agent may be one release apart, so it only ever grows.
 
+use std::sync::Arc;
+
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::flow::{FlowBatch, FlowQuery, Tenancy};
 use crate::host::Attachment;
+use crate::http::policy::Briefing;
 use crate::inspection::Inspection;
 use crate::probe::{Check, Finding};
 use crate::report::{NameRecord, PodReport, RouteReport, ServiceReport, Status};
@@ -48,6 +51,9 @@ pub enum Request {
     FinishTakeover {
         dry_run: bool,
     },
+    /// From the HTTP guard. It gets a briefing now and at each change, and from then on sends
+    /// [`crate::http::policy::Dispatch`]es.
+    Guard,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,6 +74,7 @@ pub enum Reply {
     Findings(Vec<Finding>),
     /// What was removed, or would be, in words.
     Removed(Vec<String>),
+    Briefing(Arc<Briefing>),
     /// Not now, with the reason; asking again later may work.
     NotReady(String),
     Failed(String),

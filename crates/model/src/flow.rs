@@ -6,7 +6,7 @@ mod record;
 use serde::{Deserialize, Serialize};
 
 pub use self::query::{Filter, FlowBatch, FlowQuery, HEARTBEAT, Tenancy};
-pub use self::record::{Denial, Dialled, End, EndKind, Entry, Flow, Loss, LossCause, Verdict};
+pub use self::record::{Denial, Dialled, End, EndKind, Entry, Flow, HttpRequest, Loss, LossCause, Verdict};
 
 /// The nflog group to which the rules send their reports.
 pub const LOG_GROUP: u16 = 0x7077;
@@ -36,9 +36,16 @@ pub enum Sighting {
     NoServicePort,
     NoEndpoint,
     NoLocalEndpoint,
+    /// To a port that an HTTPPolicy selects, and not by way of the guard. Only such a node has its chain.
+    NoGuard,
+    /// The guard itself reports these three, so they have no chain.
+    HttpPolicy,
+    HttpAudit,
+    NotHttp,
 }
 
 impl Sighting {
+    /// Those that every node has a chain for.
     pub const ALL: [Sighting; 15] = [
         Sighting::Opened,
         Sighting::EgressAudit,
@@ -56,6 +63,15 @@ impl Sighting {
         Sighting::NoEndpoint,
         Sighting::NoLocalEndpoint,
     ];
+
+    /// Those that some node may have a chain for.
+    pub fn counted() -> impl Iterator<Item = Sighting> {
+        Sighting::ALL.into_iter().chain([Sighting::NoGuard])
+    }
+
+    pub fn is_of_http_policy(self) -> bool {
+        !Sighting::ALL.contains(&self)
+    }
 
     /// Its chain and its log prefix.
     pub fn label(self) -> &'static str {
@@ -75,6 +91,10 @@ impl Sighting {
             Sighting::NoServicePort => "refuse/no-service-port",
             Sighting::NoEndpoint => "refuse/no-endpoint",
             Sighting::NoLocalEndpoint => "drop/no-local-endpoint",
+            Sighting::NoGuard => "refuse/no-guard",
+            Sighting::HttpPolicy => "refuse/http-policy",
+            Sighting::HttpAudit => "note/http-audit",
+            Sighting::NotHttp => "refuse/not-http",
         }
     }
 
@@ -94,11 +114,11 @@ impl Sighting {
 
     /// Whether the packet goes on.
     pub fn passes(self) -> bool {
-        matches!(self, Sighting::Opened | Sighting::EgressAudit | Sighting::IngressAudit)
+        self.label().starts_with("note/")
     }
 
-    /// Whether the sender is told, by a reset or an ICMP error.
+    /// Whether the sender is told, by a reset, an ICMP error or an HTTP status.
     pub fn refuses(self) -> bool {
-        matches!(self, Sighting::NoServicePort | Sighting::NoEndpoint)
+        self.label().starts_with("refuse/")
     }
 }

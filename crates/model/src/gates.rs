@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::http::policy::{Clients, Guard};
 use crate::policy::{Direction, DomainPattern, Effect, Tier};
 use crate::ports::PortSet;
 use crate::tables::Edit;
@@ -16,7 +17,7 @@ use crate::{Name, ObjectName, ObjectRef, Printable, Protocol};
 pub struct PolicyTables {
     /// The pods that some policy selects, under each of their addresses. Any other pod is open.
     pub subjects: BTreeMap<IpAddr, Arc<Subject>>,
-    /// Only those that a subject's clause names.
+    /// Only those that a subject's clause or guard names.
     pub groups: BTreeMap<Id, Group>,
     pub blocks: BTreeMap<Id, Block>,
     /// Where agents answer as the cluster's DNS. To policy, port 53 there is a `kube-dns` pod.
@@ -24,7 +25,7 @@ pub struct PolicyTables {
 }
 
 /// A digest of what defines a thing, so equal definitions share it and nobody can forge another's.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Id(pub u64);
 
 impl fmt::Display for Id {
@@ -43,6 +44,8 @@ pub struct Subject {
     /// What `egress` says to a query to each address of the cluster's DNS. The kernel cannot work that
     /// out, because such a query may be untracked or go to another node.
     pub lookups: Vec<(IpAddr, Protocol, Outcome)>,
+    /// The ports whose requests are judged too, once `ingress` has let the connection in.
+    pub guards: Vec<Guard>,
 }
 
 impl Subject {
@@ -56,6 +59,11 @@ impl Subject {
     /// Of both gates.
     pub fn stages(&self) -> impl Iterator<Item = &Arc<Stage>> {
         self.egress.stages().chain(self.ingress.stages())
+    }
+
+    /// Whom its guards name.
+    pub fn http_clients(&self) -> impl Iterator<Item = Clients> {
+        self.guards.iter().flat_map(|guard| &guard.permits).flat_map(|permit| permit.clients.iter().copied())
     }
 
     /// The names whose addresses it may reach once it has looked them up.

@@ -77,6 +77,17 @@ pub struct PolicyStatus {
     pub audited_pods: usize,
     /// Whether the agent follows all pods of the cluster.
     pub watches_all_pods: bool,
+    /// Absent where HTTP policy is not in use.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub http: Option<GuardStatus>,
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GuardStatus {
+    /// Of this node's pods, those that an HTTPPolicy selects.
+    pub ports: usize,
+    /// Otherwise they are closed.
+    pub running: bool,
 }
 
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-//! The agent's socket, for the CNI plugin and the command line.
+//! The agent's socket, for the CNI plugin, the HTTP guard and the command line.
 
 use std::fs::{self, Permissions};
 use std::io;
@@ -8,15 +8,21 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use podwire_model::control::{MAX_REQUEST_BYTES, Reply, Request, SOCKET_FILE};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::flows::Flows;
+use crate::guard::Liaison;
 use crate::probe::Prober;
 use crate::{Event, Options, inspect};
 
-pub(crate) fn serve(options: Arc<Options>, flows: Arc<Flows>, events: mpsc::Sender<Event>) -> Result<()> {
+pub(crate) fn serve(
+    options: Arc<Options>,
+    flows: Arc<Flows>,
+    guard: Arc<Liaison>,
+    events: mpsc::Sender<Event>,
+) -> Result<()> {
     let path = options.run_dir.join(SOCKET_FILE);
     // The last agent's; the lock says that it is gone.
     let _ = fs::remove_file(&path);
@@ -32,6 +38,7 @@ pub(crate) fn serve(options: Arc<Options>, flows: Arc<Flows>, events: mpsc::Send
                     options.clone(),
                     prober.clone(),
                     flows.clone(),
+                    guard.clone(),
                     events.clone(),
                 ))),
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
@@ -46,6 +53,7 @@ async fn converse(
     options: Arc<Options>,
     prober: Arc<Prober>,
     flows: Arc<Flows>,
+    guard: Arc<Liaison>,
     events: mpsc::Sender<Event>,
 ) -> io::Result<()> {
     // The file's mode says the same, but only from a moment after it is made.
@@ -77,6 +85,7 @@ async fn converse(
             Ok(Request::Examine(checks)) => prober.examine(checks, &events).await,
             Ok(Request::Flows(query)) => flows.recent(&query),
             Ok(Request::Follow(query)) => return flows.follow(query, stream.into_inner()).await,
+            Ok(Request::Guard) => return guard.converse(stream.into_inner(), &flows, &events).await,
             Ok(Request::Tenancies) => flows.tenancies(),
             Ok(request) => {
                 let (sender, reply) = oneshot::channel();
@@ -91,7 +100,7 @@ async fn converse(
     }
 }
 
-pub(crate) async fn write_reply(stream: &mut UnixStream, reply: Reply) -> io::Result<()> {
+pub(crate) async fn write_reply(stream: &mut (impl AsyncWrite + Unpin), reply: Reply) -> io::Result<()> {
     let mut text = serde_json::to_vec(&reply)?;
     drop(reply);
     text.push(b'\n');

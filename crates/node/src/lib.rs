@@ -8,6 +8,7 @@ mod control;
 mod epochs;
 mod feedback;
 mod flows;
+mod guard;
 mod health;
 pub mod http;
 pub mod inspect;
@@ -39,6 +40,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::feedback::Feedback;
 use crate::flows::Flows;
+use crate::guard::Liaison;
 use crate::health::Health;
 use crate::lookups::Lookups;
 use crate::metrics::Metrics;
@@ -128,13 +130,14 @@ async fn serve(options: Options, mut settings: Settings) -> Result<()> {
     health::serve(&settings, health.clone())?;
     let flows = Flows::start(options.node.clone(), lookups.clone(), events.clone(), &mut registry)?;
     metrics::serve(settings.metrics_address(), registry)?;
-    control::serve(Arc::new(options.clone()), flows.clone(), events.clone())?;
+    let guard = Arc::new(Liaison::default());
+    control::serve(Arc::new(options.clone()), flows.clone(), guard.clone(), events.clone())?;
     watch_kernel(events.clone())?;
     tokio::spawn(tick(events.clone()));
 
     let api_server = literal_address(&location);
     let around =
-        Surroundings { options, location, api_server, dns, lookups, flows, feedback, health, metrics };
+        Surroundings { options, location, api_server, dns, lookups, flows, guard, feedback, health, metrics };
     let mut reconciler =
         tokio::task::spawn_blocking(move || Reconciler::new(settings, around, pod_switch)?.run(inbox));
     tokio::select! {

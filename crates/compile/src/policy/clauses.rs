@@ -25,7 +25,7 @@ impl Lowered {
             let (index, name) = (rule.index, rule.name.clone());
             let reference = Arc::new(RuleRef { policy: policy.reference(), direction, index, name });
             let ports = lowered.ports(rule, direction);
-            for peers in lowered.peers(rule) {
+            for peers in lowered.peers(&rule.peers) {
                 let clause = |ports: &Ports| Clause {
                     rule: reference.clone(),
                     effect: rule.effect,
@@ -62,9 +62,9 @@ impl Lowered {
         }
     }
 
-    fn peers(&mut self, rule: &Rule) -> Vec<Peers> {
+    pub fn peers(&mut self, written: &[Peer]) -> Vec<Peers> {
         let (mut peers, mut addresses) = (Vec::new(), Vec::new());
-        for peer in &rule.peers {
+        for peer in written {
             match peer {
                 Peer::Pods(selection) => {
                     let group =

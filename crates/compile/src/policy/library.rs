@@ -13,6 +13,7 @@ use super::blocks::BlockDefinition;
 use super::clauses::Lowered;
 use super::digest::digest;
 use super::groups::GroupDefinition;
+use super::guards::HttpLibrary;
 
 /// For one pod and direction. Whoever may write a NetworkPolicy must not be able to stall a node's agent.
 const MAX_CLAUSES: usize = 1_000;
@@ -71,7 +72,7 @@ impl Library {
 }
 
 /// Whoever may label a namespace does not thereby get past the Admin tier.
-fn audits(tier: Tier, namespace: &Labels) -> bool {
+pub(super) fn audits(tier: Tier, namespace: &Labels) -> bool {
     tier != Tier::Admin && namespace.get(AUDIT_LABEL.0) == Some(AUDIT_LABEL.1)
 }
 
@@ -82,9 +83,21 @@ pub(super) struct Definitions {
     pub blocks: HashMap<Id, BlockDefinition>,
 }
 
+impl Definitions {
+    pub fn learn(&mut self, lowered: &Lowered) {
+        for (id, group) in &lowered.groups {
+            self.groups.entry(*id).or_insert_with(|| group.clone());
+        }
+        for (id, block) in &lowered.blocks {
+            self.blocks.entry(*id).or_insert_with(|| block.clone());
+        }
+    }
+}
+
 /// Builds each distinct stage once.
 pub(super) struct Gatekeeper<'a> {
     pub library: &'a Library,
+    pub http_library: &'a HttpLibrary,
     pub definitions: &'a mut Definitions,
     pub audit: bool,
     /// The cluster's pods could not be listed, so groups lack members.
@@ -127,12 +140,7 @@ impl<'a> Gatekeeper<'a> {
         let entries =
             if tier == Tier::Namespace { self.within_limit(entries, direction) } else { entries.to_vec() };
         for lowered in entries.iter().map(|entry| entry.lowered(direction)) {
-            for (id, group) in &lowered.groups {
-                self.definitions.groups.entry(*id).or_insert_with(|| group.clone());
-            }
-            for (id, block) in &lowered.blocks {
-                self.definitions.blocks.entry(*id).or_insert_with(|| block.clone());
-            }
+            self.definitions.learn(lowered);
             stage.clauses.extend(lowered.clauses.iter().cloned());
         }
         if self.omniscient {

@@ -8,6 +8,7 @@ mod census;
 mod clauses;
 mod digest;
 mod groups;
+mod guards;
 mod library;
 mod locals;
 mod sets;
@@ -20,14 +21,16 @@ use foldhash::{HashMap, HashSet};
 use podwire_model::cluster::{Node, Pod};
 use podwire_model::gates::{PolicyDelta, PolicyTables, Subject};
 use podwire_model::host::Attachment;
+use podwire_model::http::policy::{Clients, HttpPolicy};
 use podwire_model::labels::Labels;
-use podwire_model::policy::{PodSelection, Policy};
+use podwire_model::policy::{PodSelection, Policy, Tier};
 use podwire_model::settings::PolicySettings;
 use podwire_model::tables::{Edit, Network};
 use podwire_model::{Name, ObjectName, ObjectRef, Problem};
 
 use self::census::{Census, Resident};
-use self::library::{Gatekeeper, Library};
+use self::guards::HttpLibrary;
+use self::library::{Gatekeeper, Library, audits};
 use self::locals::Locals;
 use self::sets::Sets;
 use crate::Compiler;
@@ -65,6 +68,7 @@ pub(crate) struct Policies {
     pod_list: PodList,
     census: Census,
     library: Library,
+    http_library: HttpLibrary,
     locals: Locals,
     sets: Sets,
     /// By link, for the pods that are not simply granted.
@@ -91,12 +95,19 @@ impl Policies {
     }
 
     pub fn set_policy(&mut self, name: ObjectName, policy: Option<Box<Policy>>) {
+        self.gates_due |= self.library.set(&name, policy) && self.may_concern(&name);
+    }
+
+    pub fn set_http_policy(&mut self, name: ObjectName, policy: Option<HttpPolicy>) {
+        self.gates_due |= self.http_library.set(&name, policy) && self.may_concern(&name);
+    }
+
+    fn may_concern(&self, name: &ObjectName) -> bool {
         let concerns = |local: &locals::Local| {
             let pod = local.attachment.pod.as_ref().or(local.resident.as_ref().map(|pod| &pod.name));
             pod.is_some_and(|pod| name.namespace.is_empty() || name.namespace == pod.namespace)
         };
-        self.gates_due |=
-            self.library.set(&name, policy) && (self.every_pod || self.locals.all.iter().any(concerns));
+        self.every_pod || self.locals.all.iter().any(concerns)
     }
 
     pub fn set_namespace(&mut self, name: Name, labels: Option<Labels>) {
@@ -184,6 +195,7 @@ impl Policies {
         let (census, library) = (&self.census, &self.library);
         let mut keeper = Gatekeeper {
             library,
+            http_library: &self.http_library,
             definitions: &mut self.sets.definitions,
             audit: settings.audit,
             blind: self.pod_list == PodList::Overdue,
@@ -226,13 +238,15 @@ impl Policies {
                         }
                     }
                 }
-                None => match library
-                    .may_restrict(&name.namespace, namespace.as_ref())
-                    .filter(|_| !settings.audit)
-                {
-                    Some(policy) => (Admission::NeedsLabels(policy.reference()), held()),
-                    None => (Admission::Unknown, None),
-                },
+                None => {
+                    match (library.may_restrict(&name.namespace, namespace.as_ref()).map(Policy::reference))
+                        .or_else(|| self.http_library.may_restrict(&name.namespace))
+                        .filter(|_| !settings.audit)
+                    {
+                        Some(policy) => (Admission::NeedsLabels(policy), held()),
+                        None => (Admission::Unknown, None),
+                    }
+                }
             };
             local.running |= wanted.as_ref().is_none_or(|subject| !subject.held);
             self.admissions.insert(local.attachment.link_index, admission);
@@ -256,12 +270,15 @@ impl Compiler {
 /// Absent for a pod that no policy selects.
 fn subject(keeper: &mut Gatekeeper, census: &Census, pod: &Resident) -> Option<Subject> {
     let namespace = &pod.name.namespace;
-    let [egress, ingress] = keeper.gates(namespace, &census.namespace_labels(namespace), &pod.labels);
-    let selected = egress.stages().chain(ingress.stages()).next().is_some();
-    selected.then(|| Subject { pod: pod.name.clone(), egress, ingress, ..Subject::default() })
+    let labels = census.namespace_labels(namespace);
+    let [egress, mut ingress] = keeper.gates(namespace, &labels, &pod.labels);
+    let guards = keeper.guards(pod, keeper.audit || audits(Tier::Namespace, &labels), &mut ingress);
+    let selected = egress.stages().chain(ingress.stages()).next().is_some() || !guards.is_empty();
+    selected.then(|| Subject { pod: pod.name.clone(), egress, ingress, guards, ..Subject::default() })
 }
 
 fn names_other_pods(subject: &Subject, keeper: &Gatekeeper) -> bool {
     let clauses = subject.stages().flat_map(|stage| &stage.clauses);
     clauses.flat_map(|clause| clause.groups()).any(|id| !keeper.definitions.groups[&id].local)
+        || subject.http_clients().any(|clients| matches!(clients, Clients::Group(_)))
 }

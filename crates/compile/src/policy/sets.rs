@@ -1,4 +1,4 @@
-//! Keeps the Tables' groups and blocks to those that some subject's clause names, and up to date.
+//! Keeps the Tables' groups and blocks to those that some subject's clause or guard names, and up to date.
 
 use std::collections::BTreeMap;
 
@@ -6,6 +6,7 @@ use foldhash::{HashMap, HashSet};
 use podwire_model::Name;
 use podwire_model::cluster::Node;
 use podwire_model::gates::{Group, GroupEdit, Id, Peers, PolicyDelta, PolicyTables, Subject};
+use podwire_model::http::policy::Clients;
 use podwire_model::policy::Effect;
 use podwire_model::tables::{Edit, Network};
 
@@ -21,9 +22,16 @@ pub(super) struct Sets {
 }
 
 impl Sets {
-    pub fn keep_for<'a>(&mut self, subjects: impl Iterator<Item = &'a Subject>) {
+    pub fn keep_for<'a>(&mut self, subjects: impl Iterator<Item = &'a Subject> + Clone) {
         (self.groups, self.blocks) = Default::default();
         let mut seen = HashSet::default();
+        for clients in subjects.clone().flat_map(Subject::http_clients) {
+            match clients {
+                Clients::Anyone => {}
+                Clients::Group(id) => _ = self.groups.insert(id, false),
+                Clients::Block(id) => _ = self.blocks.insert(id),
+            }
+        }
         let stages = subjects.flat_map(Subject::stages);
         for clause in stages.filter(|stage| seen.insert(stage.id)).flat_map(|stage| &stage.clauses) {
             for id in clause.groups() {

@@ -74,6 +74,8 @@ impl Rule {
                 Field::CtStatus => ct(self, CtKeys::Status),
                 Field::CtMark => ct(self, CtKeys::Mark),
                 Field::CtProtocol => ct(self, CtKeys::Protocol),
+                Field::CtDirection => ct(self, CtKeys::Direction),
+                Field::CtZone => ct(self, CtKeys::Zone),
                 Field::CtClient => tuple(self, ct_source, ORIGINAL),
                 Field::CtClientPort => tuple(self, CtKeys::ProtoSrc as u32, ORIGINAL),
                 Field::CtDialled => tuple(self, ct_destination, ORIGINAL),
@@ -81,15 +83,11 @@ impl Rule {
                 Field::CtServer => tuple(self, ct_source, REPLY),
                 Field::CtServerPort => tuple(self, CtKeys::ProtoSrc as u32, REPLY),
                 Field::TcpFlags => payload(self, transport, 13, 1),
-                Field::DaddrType => {
-                    let (address_type, of_destination) = (3, 1 << 1);
+                Field::SaddrType | Field::DaddrType => {
+                    let (address_type, of_end) =
+                        (3, if matches!(field, Field::SaddrType) { 1 } else { 1 << 1 });
                     self.typed(|e| {
-                        drop(
-                            e.nested_data_fib()
-                                .push_dreg(to)
-                                .push_result(address_type)
-                                .push_flags(of_destination),
-                        )
+                        drop(e.nested_data_fib().push_dreg(to).push_result(address_type).push_flags(of_end))
                     })
                 }
                 Field::Random(modulus) => {
@@ -163,6 +161,25 @@ impl Rule {
         })
     }
 
+    /// And corrects the checksums.
+    pub(super) fn store_daddr(self) -> Rule {
+        let [base, offset, len, sreg, checksum_type, checksum_offset, checksum_flags] = [2, 3, 4, 5, 6, 7, 8];
+        let (at, has_checksum, checksum_at) =
+            if self.family == Family::V4 { (16, 1, 10) } else { (24, 0, 0) };
+        let in_pseudo_header = 1;
+        let attributes = [
+            (base, libc::NFT_PAYLOAD_NETWORK_HEADER as u32),
+            (offset, at),
+            (len, self.address_bytes()),
+            (sreg, REGISTER),
+            (checksum_type, has_checksum),
+            (checksum_offset, checksum_at),
+            (checksum_flags, in_pseudo_header),
+        ]
+        .map(|(kind, value)| (kind, value.to_be_bytes()));
+        self.untyped(c"payload", &attributes.each_ref().map(|(kind, value)| (*kind, &value[..])))
+    }
+
     /// A pusher that is dropped closes every attribute that it opened.
     pub(super) fn typed(
         mut self,
@@ -191,7 +208,8 @@ impl Rule {
 /// A number in the width and byte order in which the kernel loads that field.
 pub(super) fn number(field: Field, value: u32) -> Vec<u8> {
     match field {
-        Field::L4proto | Field::CtProtocol => value.to_be_bytes()[3..].to_vec(),
+        Field::L4proto | Field::CtProtocol | Field::CtDirection => value.to_be_bytes()[3..].to_vec(),
+        Field::CtZone => (value as u16).to_ne_bytes().to_vec(),
         Field::Sport | Field::Dport | Field::CtClientPort | Field::CtDialledPort | Field::CtServerPort => {
             value.to_be_bytes()[2..].to_vec()
         }

@@ -85,7 +85,7 @@ impl Contents {
     }
 }
 
-/// The bits of `ct state`, and of `ct status`.
+/// The bits of `ct state`, and of `ct status`, and the values of `ct direction`.
 pub(crate) mod ct {
     pub const INVALID: u32 = 1;
     pub const RELATED: u32 = 1 << 2;
@@ -95,6 +95,9 @@ pub(crate) mod ct {
     /// The connection's first packet has passed all hooks.
     pub const CONFIRMED: u32 = 1 << 3;
     pub const DNAT: u32 = 1 << 5;
+
+    pub const ORIGINAL: u32 = 0;
+    pub const REPLY: u32 = 1;
 }
 
 /// The types of `nft describe`, by which `nft list` prints elements.

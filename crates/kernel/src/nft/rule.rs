@@ -27,6 +27,8 @@ pub(crate) enum Field {
     CtStatus,
     CtMark,
     CtProtocol,
+    CtDirection,
+    CtZone,
     /// `ct original saddr` and `proto-src`
     CtClient,
     CtClientPort,
@@ -39,6 +41,7 @@ pub(crate) enum Field {
     TcpFlags,
     /// `fib daddr type`
     DaddrType,
+    SaddrType,
     /// `numgen random mod N`
     Random(u32),
 }
@@ -246,6 +249,36 @@ impl Rule {
         self.load(&[Field::CtMark])
             .bitwise(&(!mask).to_ne_bytes(), &value.to_ne_bytes())
             .typed(|e| drop(e.nested_data_ct().push_key(CtKeys::Mark as u32).push_sreg(REGISTER)))
+    }
+
+    /// Before conntrack has seen the packet.
+    pub fn set_zone(self, zone: u16) -> Rule {
+        self.immediate(REGISTER, &zone.to_ne_bytes())
+            .typed(|e| drop(e.nested_data_ct().push_key(CtKeys::Zone as u32).push_sreg(REGISTER)))
+    }
+
+    /// Gives the packet to its connection's transparent socket, or else to the one that listens there.
+    /// The rule ends here if there is neither.
+    pub fn tproxy(self, to: SocketAddr) -> Rule {
+        let [family, address, port] = [1, 2, 3];
+        let (number, port_register) = (u32::from(protocol_family(self.family)), self.port_register());
+        let attributes: [(u16, &[u8]); 3] = [
+            (family, &number.to_be_bytes()),
+            (address, &REGISTER.to_be_bytes()),
+            (port, &port_register.to_be_bytes()),
+        ];
+        self.immediate(REGISTER, &addr::octets(to.ip()))
+            .immediate(port_register, &to.port().to_be_bytes())
+            .untyped(c"tproxy", &attributes)
+    }
+
+    /// In this packet alone. Conntrack knows nothing of it.
+    pub fn set_daddr(self, to: IpAddr) -> Rule {
+        self.immediate(REGISTER, &addr::octets(to)).store_daddr()
+    }
+
+    pub fn copy_to_daddr(self, from: Field) -> Rule {
+        self.load(&[from]).store_daddr()
     }
 
     /// `update @set { field timeout SECONDS }`. The rule ends here if the set is full.

@@ -35,8 +35,8 @@ pub(super) struct View {
 }
 
 impl View {
-    const EGRESS: View = View { direction: Direction::Egress, reversed: false };
-    const INGRESS: View = View { direction: Direction::Ingress, reversed: false };
+    pub const EGRESS: View = View { direction: Direction::Egress, reversed: false };
+    pub const INGRESS: View = View { direction: Direction::Ingress, reversed: false };
     const REVERSED_EGRESS: View = View { direction: Direction::Egress, reversed: true };
     const REVERSED_INGRESS: View = View { direction: Direction::Ingress, reversed: true };
     pub const ALL: [View; 4] = [View::EGRESS, View::INGRESS, View::REVERSED_EGRESS, View::REVERSED_INGRESS];
@@ -172,7 +172,7 @@ fn related(family: Family) -> (&'static str, Vec<Rule>) {
     (RELATED, own.into_iter().chain([foreign.comment("about a connection of others")]).collect())
 }
 
-fn first_packet(family: Family) -> Rule {
+pub(super) fn first_packet(family: Family) -> Rule {
     Rule::new(family).bits_are(CtStatus, ct::CONFIRMED, 0)
 }
 

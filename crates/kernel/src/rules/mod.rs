@@ -8,6 +8,7 @@ mod frontends;
 mod gates;
 mod guarded;
 mod host_ports;
+mod http_guard;
 mod judgement;
 mod presence;
 mod shared;
@@ -28,6 +29,7 @@ use podwire_model::tables::{ClusterIpOwner, Edit, Frontend, FrontendKey, Tables}
 pub use self::counters::Counters;
 pub use self::domains::Pair;
 pub use self::host_ports::HostPorts;
+pub use self::http_guard::GuardedPorts;
 use self::shared::Users;
 use self::wanted::Wanted;
 use crate::Result;
@@ -73,6 +75,7 @@ pub struct Layout {
     pub node_port_ranges: Vec<IpNet>,
     pub localhost_node_ports: bool,
     pub host_ports: HostPorts,
+    pub guarded: GuardedPorts,
     /// The pools of load-balancer addresses.
     pub balancer_ranges: Vec<IpNet>,
     /// Connections are stamped with it, and the fast path carries no others.

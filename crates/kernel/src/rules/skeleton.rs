@@ -10,6 +10,7 @@ use podwire_model::host::{Attachment, POD_LINK_GROUP, TUNNEL_PORT, TUNNEL_VNI};
 use podwire_model::{Family, Protocol, addr};
 
 use super::frontends::Lane;
+use super::http_guard::Preludes;
 use super::judgement::{self, FROM_NODE, JUDGE, RELATED, TO_NODE};
 use super::{EPOCH_MASK, Layout, MASQUERADE_MARK, balancers, epoch_stamp, sightings};
 use crate::nft::Field::*;
@@ -37,7 +38,9 @@ pub(super) fn skeleton(family: Family, layout: &Layout) -> Contents {
     let skeleton = Skeleton { family, layout };
     let mut contents = Contents::default();
     skeleton.add_sets(&mut contents);
-    let chains = skeleton.guards().into_iter().chain(skeleton.services()).chain(skeleton.masquerade());
+    let preludes = layout.guarded.add(&mut contents, family, skeleton.gateways().first().copied());
+    let chains =
+        skeleton.guards(preludes).into_iter().chain(skeleton.services()).chain(skeleton.masquerade());
     contents.chains.extend(chains.chain(sightings::chains(family)).map(|(name, chain)| (name.into(), chain)));
     judgement::add(&mut contents, family, layout);
     layout.host_ports.add(&mut contents, family);
@@ -101,7 +104,7 @@ impl Skeleton<'_> {
     }
 
     /// The chains that see every packet.
-    fn guards(&self) -> Vec<(&'static str, Chain)> {
+    fn guards(&self, preludes: Preludes) -> Vec<(&'static str, Chain)> {
         let rule = || Rule::new(self.family);
         let tunnel = || rule().port(Protocol::Udp, Dport, TUNNEL_PORT).is(Vni, TUNNEL_VNI);
         let from_pod = || rule().is(IifGroup, POD_LINK_GROUP);
@@ -138,6 +141,8 @@ impl Skeleton<'_> {
                 .goto(JUDGE)
                 .comment("on its way to another node's backend"),
         ];
+        // After the stamp, which no connection to a guarded port gets.
+        forward.splice(1..1, preludes.forward);
         if self.layout.has_gates {
             forward
                 .insert(0, rule().has_bits(CtState, ct::RELATED).is(IifGroup, POD_LINK_GROUP).jump(RELATED));
@@ -158,8 +163,11 @@ impl Skeleton<'_> {
         chains.extend([
             ("raw_prerouting", Chain::filter(Point::Prerouting, RAW, prerouting)),
             ("filter_forward", Chain::filter(Point::Forward, FILTER, forward)),
-            ("filter_input", Chain::filter(Point::Input, FILTER, input)),
-            ("filter_output", Chain::filter(Point::Output, FILTER, output)),
+            ("filter_input", Chain::filter(Point::Input, FILTER, [preludes.input, input].concat())),
+            (
+                "filter_output",
+                Chain::filter(Point::Output, FILTER, preludes.output.into_iter().chain(output)),
+            ),
         ]);
         chains
     }

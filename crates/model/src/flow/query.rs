@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{End, EndKind, Entry, Flow, Sighting};
-use crate::{Name, ObjectName};
+use super::{Denial, End, EndKind, Entry, Flow, Sighting};
+use crate::{Kind, Name, ObjectName};
 
 /// A follower gets a batch at least this often, if only an empty one.
 pub const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -44,6 +44,8 @@ pub struct Filter {
     pub port: Option<u16>,
     /// All but the connections that opened.
     pub dropped: bool,
+    /// Also those that HTTP policy causes, which a reader of an earlier release could not decode.
+    pub http: bool,
 }
 
 impl Filter {
@@ -58,6 +60,9 @@ impl Filter {
     }
 
     fn judge(&self, entry: &Entry, unknown: impl Fn(&End) -> bool) -> bool {
+        if !self.http && entry.is_of_http_policy() {
+            return false;
+        }
         let flow = match entry {
             Entry::Flow(flow) => flow,
             Entry::Lost(loss) => return !(self.dropped && loss.reason == Some(Sighting::Opened)),
@@ -78,6 +83,21 @@ impl Filter {
         by_name
             && (self.port.is_none() || ports.contains(&self.port))
             && !(self.dropped && flow.reason == Sighting::Opened)
+    }
+}
+
+impl Entry {
+    fn is_of_http_policy(&self) -> bool {
+        let flow = match self {
+            Entry::Flow(flow) => flow,
+            Entry::Lost(loss) => return loss.reason.is_some_and(Sighting::is_of_http_policy),
+        };
+        let policies = match &flow.policy {
+            Some(Denial::Rule { rule }) => std::slice::from_ref(&rule.policy),
+            Some(Denial::Isolated { policies } | Denial::Changed { policies }) => policies,
+            Some(Denial::Held) | None => &[],
+        };
+        flow.reason.is_of_http_policy() || policies.iter().any(|policy| policy.kind == Kind::HTTPPolicy)
     }
 }
 

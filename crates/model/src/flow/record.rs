@@ -58,6 +58,24 @@ pub struct Flow {
     pub packet: Option<Name>,
     /// For every verdict of policy.
     pub policy: Option<Denial>,
+    /// For a verdict of HTTP policy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<Box<HttpRequest>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct HttpRequest {
+    pub method: Name,
+    /// Normalised, and without the query, which may hold secrets.
+    pub path: String,
+}
+
+impl HttpRequest {
+    /// Keeps only so much of a client's text.
+    pub fn new(method: &str, path: &str) -> HttpRequest {
+        let start = |text: &str, chars| text.chars().take(chars).collect::<String>();
+        HttpRequest { method: start(method, 32).into(), path: start(path, 256) }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]

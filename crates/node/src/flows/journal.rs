@@ -157,6 +157,7 @@ pub(super) mod tests {
             names: Vec::new(),
             packet: None,
             policy: None,
+            request: None,
         }
     }
 

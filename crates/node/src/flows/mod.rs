@@ -6,6 +6,7 @@
 mod connections;
 mod denial;
 mod follow;
+mod incidents;
 mod journal;
 mod naming;
 mod reader;
@@ -22,6 +23,7 @@ use podwire_model::Name;
 use podwire_model::control::Reply;
 use podwire_model::flow::FlowQuery;
 use podwire_model::host::Attachment;
+use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
 use tokio::sync::mpsc;
 
@@ -39,6 +41,8 @@ pub(crate) struct Flows {
     node: Name,
     journal: Mutex<Journal>,
     tenants: Mutex<Tenants>,
+    lookups: Arc<Lookups>,
+    http_denials: Counter,
     /// Why no reports are read.
     fault: Mutex<Option<String>>,
 }
@@ -51,8 +55,11 @@ impl Flows {
         registry: &mut Registry,
     ) -> Result<Arc<Flows>> {
         let journal = Mutex::new(Journal::new(node.clone()));
-        let flows = Arc::new(Flows { node, journal, tenants: Mutex::default(), fault: Mutex::default() });
-        let reader = Reader::open(flows.clone(), lookups, events, Tally::new(registry))?;
+        let http_denials = Counter::default();
+        registry.register("podwire_http_denials", "Requests that no HTTPPolicy allows", http_denials.clone());
+        let (tenants, fault) = Default::default();
+        let flows = Arc::new(Flows { node, journal, tenants, lookups, http_denials, fault });
+        let reader = Reader::open(flows.clone(), events, Tally::new(registry))?;
         std::thread::Builder::new().name("flows".into()).spawn(move || reader.run())?;
         Ok(flows)
     }

@@ -72,6 +72,7 @@ impl Locals<'_> {
             names,
             packet,
             policy: None,
+            request: None,
         };
         Draft { flow, protocol: Protocol::from_number(protocol), translated }
     }

@@ -19,7 +19,6 @@ use super::naming::{Locals, complete};
 use super::tally::Tally;
 use super::{Flows, now};
 use crate::Event;
-use crate::lookups::Lookups;
 
 /// How often repeats are told and counters read, while there is anything to report.
 const BEAT: Duration = Duration::from_secs(1);
@@ -31,7 +30,6 @@ const SHORTEST_REST: Duration = Duration::from_millis(40);
 
 pub(super) struct Reader {
     flows: Arc<Flows>,
-    lookups: Arc<Lookups>,
     events: mpsc::Sender<Event>,
     log: Option<Log>,
     conntrack: Conntrack,
@@ -43,17 +41,11 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub fn open(
-        flows: Arc<Flows>,
-        lookups: Arc<Lookups>,
-        events: mpsc::Sender<Event>,
-        mut tally: Tally,
-    ) -> Result<Reader> {
+    pub fn open(flows: Arc<Flows>, events: mpsc::Sender<Event>, mut tally: Tally) -> Result<Reader> {
         let (conntrack, mut counters) = (Conntrack::open()?, Counters::open()?);
         tally.begin(|family, sighting| counters.read(family, sighting).ok());
         let (denials, taken) = (Denials::default(), Duration::ZERO);
-        let mut reader =
-            Reader { flows, lookups, events, log: None, conntrack, counters, tally, denials, taken };
+        let mut reader = Reader { flows, events, log: None, conntrack, counters, tally, denials, taken };
         reader.listen();
         Ok(reader)
     }
@@ -128,7 +120,7 @@ impl Reader {
         }
         let drafts = {
             let (node, tenants) = (&self.flows.node, &self.flows.tenants.lock());
-            let locals = Locals { node, tenants, lookups: &self.lookups, unix_millis };
+            let locals = Locals { node, tenants, lookups: &self.flows.lookups, unix_millis };
             fold(all).into_iter().map(|(seen, count)| locals.draft(seen, count)).collect()
         };
         let mut denials = std::mem::take(&mut self.denials);

@@ -48,7 +48,7 @@ impl Tally {
             };
             Account { sighting, metric, readings: [0; 2], owed: 0 }
         };
-        Tally { accounts: Sighting::ALL.map(account).into(), lost }
+        Tally { accounts: Sighting::counted().map(account).collect(), lost }
     }
 
     /// What was counted before now is an earlier agent's.

@@ -21,9 +21,11 @@ impl Reconciler {
             Request::PodNetworkIn(namespace) => self.pod_network(Some(&namespace)),
             Request::FinishTakeover { dry_run } => self.finish_takeover(dry_run),
             Request::Admit(pod) => self.admission(&pod),
-            Request::Flows(_) | Request::Follow(_) | Request::Tenancies | Request::Inspect => {
-                Reply::Failed("this request is the control socket's to answer".into())
-            }
+            Request::Flows(_)
+            | Request::Follow(_)
+            | Request::Tenancies
+            | Request::Inspect
+            | Request::Guard => Reply::Failed("this request is the control socket's to answer".into()),
             Request::Routes => Reply::Routes(self.routes()),
             Request::Pods => Reply::Pods(self.pod_reports()),
             Request::Services(namespace) => Reply::Services(
@@ -47,6 +49,7 @@ impl Reconciler {
         faults.extend(self.objections().filter(|_| ready));
         faults.extend(self.around.dns.iter().flat_map(|dns| dns.faults()));
         faults.extend(self.around.flows.fault());
+        faults.extend(self.guard_fault());
         Status {
             node: self.around.options.node.clone(),
             version: env!("CARGO_PKG_VERSION").into(),

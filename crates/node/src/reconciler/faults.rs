@@ -27,6 +27,7 @@ pub(super) enum Part {
     Announcements,
     Layer2,
     PodList,
+    HttpGuard,
     Dns,
     DnsAddress,
     Domains,

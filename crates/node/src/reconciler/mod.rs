@@ -10,6 +10,7 @@ mod fast_path;
 mod faults;
 mod host;
 mod host_ports;
+mod http_guard;
 mod names;
 mod pacing;
 mod pod_watch;
@@ -44,6 +45,7 @@ use self::blocks::Blocks;
 use self::domains::Domains;
 use self::fast_path::Acceleration;
 use self::faults::{Faults, Part};
+use self::http_guard::Guarding;
 use self::pacing::Inspections;
 use self::pod_watch::PodWatch;
 use self::services::Backlog;
@@ -51,6 +53,7 @@ use self::takeover::Takeover;
 use crate::epochs::Epochs;
 use crate::feedback::Feedback;
 use crate::flows::Flows;
+use crate::guard::Liaison;
 use crate::health::{Health, NodePortServers};
 use crate::leftovers::Leftovers;
 use crate::lookups::Lookups;
@@ -69,6 +72,7 @@ pub(crate) struct Surroundings {
     pub dns: Option<podwire_dns::Server>,
     pub lookups: Arc<Lookups>,
     pub flows: Arc<Flows>,
+    pub guard: Arc<Liaison>,
     pub feedback: Option<Feedback>,
     pub health: Arc<Health>,
     pub metrics: Metrics,
@@ -108,6 +112,7 @@ pub(crate) struct Reconciler {
     leftovers: Leftovers,
     epochs: Epochs,
     domains: Domains,
+    guarding: Guarding,
     acceleration: Acceleration,
     sweeper: Sweeper,
     node_port_servers: NodePortServers,
@@ -156,6 +161,7 @@ impl Reconciler {
             arrivals: HashMap::new(),
             leftovers: Leftovers::start()?,
             domains: Domains::new(),
+            guarding: Guarding::default(),
             acceleration: Acceleration::Untried,
             sweeper: Sweeper::start(around.metrics.stale_flows.clone())?,
             node_port_servers: NodePortServers::new(around.health.clone()),
@@ -272,6 +278,7 @@ impl Reconciler {
         self.compiler.set_pod_list(self.pod_watch.list());
         let mut delta = self.compiler.compile();
         self.follow_policy(&delta.policy);
+        self.follow_guards(&delta.policy);
         self.prepare_domains(&delta.policy);
         self.inspections.network_changed |= delta.network;
         let inspect = self.inspections.begin();
@@ -334,7 +341,8 @@ impl Reconciler {
         let speaks = by_fitness.iter().take(3).any(|(_, name)| *name == node);
         for problem in delta.problems {
             tracing::warn!("{problem}");
-            let seen_only_here = problem.object.name.name == *node || problem.reason == "TooManyRules";
+            let seen_only_here = problem.object.name.name == *node
+                || matches!(&*problem.reason, "TooManyRules" | "NoSuchPort");
             if let Some(feedback) = self.around.feedback.as_ref().filter(|_| speaks || seen_only_here) {
                 feedback.report(problem);
             }

@@ -71,7 +71,7 @@ impl Reconciler {
             Admission::Unknown if api_answers && self.since_arrival(pod) < LABEL_WAIT => {
                 Some(format!("pod {name} waits for its Pod object"))
             }
-            Admission::Unknown | Admission::Granted => None,
+            Admission::Unknown | Admission::Granted => self.guard_objection(pod),
         }
     }
 
@@ -89,6 +89,7 @@ impl Reconciler {
             selected_pods: selected().count(),
             audited_pods: selected().filter(|subject| subject.stages().any(|stage| stage.audit)).count(),
             watches_all_pods: self.pod_watch.is_on(),
+            http: self.guard_status(),
         })
     }
 }

@@ -65,6 +65,7 @@ impl Reconciler {
             self.count_dropping_frontends(delta);
             return self.open_health_checks();
         }
+        self.brief_guard();
         if !self.rules_known {
             self.distrust_stamps();
         }
@@ -72,6 +73,7 @@ impl Reconciler {
         let host_ports_changed = pods_gone.iter().chain(&pods_new).any(|pod| !pod.host_ports.is_empty());
         let replan = replan
             || host_ports_changed
+            || self.guarding.ports != self.rules.layout().guarded
             || self.compiler.tables().announcements.attracted != self.rules.layout().balancer_ranges;
         let layout = (replan || !self.rules_known).then(|| self.layout()).flatten();
         let layout = layout.filter(|layout| layout != self.rules.layout() || !self.rules_known);
@@ -243,6 +245,7 @@ impl Reconciler {
             node_port_ranges,
             localhost_node_ports: services.localhost_node_ports,
             host_ports: self.host_ports(),
+            guarded: self.guarding.ports.clone(),
             balancer_ranges: self.compiler.tables().announcements.attracted.clone(),
             epoch: self.epochs.current(),
             has_gates: self.has_gates(),

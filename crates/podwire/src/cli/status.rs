@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use podwire_model::control::Request;
 use podwire_model::host::Attachment;
-use podwire_model::report::{PolicyStatus, Status};
+use podwire_model::report::{GuardStatus, PolicyStatus, Status};
 use podwire_model::settings::Routing;
 use podwire_model::{Name, Problem};
 
@@ -186,9 +186,18 @@ fn details(status: &Status) -> Vec<Vec<Text>> {
         ("Fast packets", if status.fast_path.active { Text::plain(packets) } else { Text::new(FAINT, "-") }),
         ("Repairs", Text::plain(status.repairs)),
     ];
+    let guard =
+        status.policy.as_ref().and_then(|policy| policy.http).map(|GuardStatus { ports, running }| {
+            let text = match running {
+                true => Text::plain(format_args!("running; guarded ports: {ports}")),
+                false => Text::new(BAD, format_args!("down; closed ports: {ports}")),
+            };
+            ("HTTP guard", text)
+        });
     let all_ranges = (status.pod_ranges.len() > 3).then(|| ("Pod ranges", Text::list(&status.pod_ranges)));
     details
         .into_iter()
+        .chain(guard)
         .chain(all_ranges)
         .map(|(label, value)| vec![Text::new(STRONG, label), value])
         .collect()

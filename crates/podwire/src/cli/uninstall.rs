@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io;
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -12,7 +13,9 @@ use podwire_cni::reference::TYPES;
 use podwire_cni::reference::install::restore;
 use podwire_kernel::sysctl::Sysctls;
 use podwire_kernel::uninstall::Uninstaller;
+use podwire_model::Family;
 use podwire_model::control::{DEFAULT_RUN_DIR, DEFAULT_STATE_DIR};
+use podwire_model::http::policy::guard_address;
 use serde::Serialize;
 
 use super::page::{self, BAD, DOUBTFUL, FAINT, Format, GOOD, Page, Text, counted};
@@ -81,6 +84,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let advice = "the agent runs on this node, and would put everything back; stop it first, as `helm uninstall` does";
         ensure!(args.dry_run, advice);
         report.notes.push(advice.into());
+    }
+    if TcpListener::bind(guard_address(Family::V4)).is_err_and(|it| it.kind() == io::ErrorKind::AddrInUse) {
+        report.notes.push(
+            "`podwire http-guard` seems to run on this node; stop it too, as `helm uninstall` does".into(),
+        );
     }
     let _lock = lock.filter(|_| !args.dry_run);
     report.uninstall(&mut kernel, &dirs);

@@ -121,9 +121,10 @@ fn story(flow: &Flow) -> String {
         .chain(flow.packet.iter().map(ToString::to_string))
         .collect();
     let details = if details.is_empty() { String::new() } else { format!(" ({})", details.join(", ")) };
+    let request = flow.request.as_ref().map(|it| format!(" {} {}", it.method, it.path)).unwrap_or_default();
     let repeats = if flow.count > 1 { format!(" x{}", flow.count) } else { String::new() };
     let why = why(flow).map(|why| format!("  {}: {why}", flow.reason.reason())).unwrap_or_default();
-    format!("{client} -> {server} {port}{protocol}{}{details}{repeats}{why}", flow.protocol)
+    format!("{client} -> {server} {port}{protocol}{}{details}{request}{repeats}{why}", flow.protocol)
 }
 
 fn end(end: &End) -> String {
@@ -148,6 +149,16 @@ fn why(flow: &Flow) -> Option<String> {
         Sighting::Opened => return None,
         Sighting::EgressAudit | Sighting::IngressAudit | Sighting::EgressPolicy | Sighting::IngressPolicy => {
             return flow.policy.as_ref().map(denial);
+        }
+        Sighting::HttpPolicy | Sighting::HttpAudit => {
+            return flow.policy.as_ref().map(|policy| match policy {
+                Denial::Isolated { policies } => format!("not allowed by {}", list(policies)),
+                other => denial(other),
+            });
+        }
+        Sighting::NotHttp => "an HTTPPolicy selects the port, and this was no valid request in plain HTTP",
+        Sighting::NoGuard => {
+            "an HTTPPolicy selects the port, and the guard is down or the connection is older"
         }
         Sighting::NoConnection => "it belongs to no connection, and the pod is isolated",
         Sighting::Unmasqueraded => "it belongs to no connection, and would leave with the pod's own address",

@@ -51,7 +51,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     // As with kubectl, a name that has a namespace needs no other.
     let (namespace, pod) = args.pod.clone().unzip();
     let namespace = namespace.flatten().or(args.namespace.clone());
-    let filter = Filter { namespace, pod, port: args.port, dropped: args.dropped };
+    let filter = Filter { namespace, pod, port: args.port, dropped: args.dropped, http: true };
     block_on(async {
         let (asked, all) = args.whereabouts.find_among_all().await?;
         let printer = Printer::new(args.output, filter.clone(), asked.node_names());

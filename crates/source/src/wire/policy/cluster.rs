@@ -104,10 +104,10 @@ struct Range {
 }
 
 #[derive(Default, Deserialize)]
-struct Unknown(BTreeMap<String, IgnoredAny>);
+pub(super) struct Unknown(BTreeMap<String, IgnoredAny>);
 
 impl Unknown {
-    fn check(&self, field: &str) -> Result<(), Fault> {
+    pub(super) fn check(&self, field: &str) -> Result<(), Fault> {
         self.0.keys().next().map_or(Ok(()), |key| {
             let cause = format!("has the field {}, which podwire does not know", Quoted(key));
             Err(Fault::new("Unsupported", field, cause, "remove it, or upgrade podwire"))

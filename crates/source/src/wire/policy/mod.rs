@@ -1,10 +1,11 @@
-//! What both kinds of policy share: how a part that cannot be used fails closed.
+//! What all kinds of policy share: how a part that cannot be used fails closed.
 //!
 //! A fault never lets more through than was written. In a rule that accepts, the faulty peer or port matches
 //! nothing; any other rule denies everything. Where it is unclear which pods a policy is for, it covers all
 //! that it may be for, and allows them nothing.
 
 mod cluster;
+mod http;
 mod network;
 mod selector;
 #[cfg(test)]
@@ -17,6 +18,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 pub use self::cluster::ClusterNetworkPolicy;
+pub use self::http::HttpPolicy;
 pub use self::network::NetworkPolicy;
 pub use self::selector::LabelSelector;
 use super::check::{Check, Quoted, is_word};
@@ -64,10 +66,14 @@ impl Faults {
         self.0.extend(faults.into_iter().map(|fault| (fault, meanwhile)));
     }
 
-    fn report(self, policy: Policy, check: &mut Check) -> Option<Object> {
+    fn tell(self, check: &mut Check) {
         for (Fault { reason, field, cause, fix }, meanwhile) in self.0 {
             check.refuse(reason, format!("{field} {cause}"), &format!("{fix}; until then {meanwhile}"));
         }
+    }
+
+    fn report(self, policy: Policy, check: &mut Check) -> Option<Object> {
+        self.tell(check);
         Some(Object::Policy(Box::new(policy)))
     }
 }

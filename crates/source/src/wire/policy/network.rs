@@ -46,7 +46,7 @@ struct Rule {
 
 #[derive(Message, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Peer {
+pub(super) struct Peer {
     #[prost(message, tag = "1")]
     pod_selector: Option<LabelSelector>,
     #[prost(message, tag = "2")]
@@ -88,7 +88,7 @@ struct NumberOrName {
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected a port's number or name")]
-enum Written {
+pub(super) enum Written {
     Number(i32),
     Name(String),
 }
@@ -178,7 +178,7 @@ impl Rule {
 }
 
 impl Peer {
-    fn read(&self, field: &str, own: &Selector) -> Result<policy::Peer, Fault> {
+    pub(super) fn read(&self, field: &str, own: &Selector) -> Result<policy::Peer, Fault> {
         let invalid = |cause, fix| Err(Fault::new("InvalidPeer", field, cause, fix));
         let selector = |written: &Option<LabelSelector>, key| {
             written.as_ref().map(|selector| selector.exact(&format!("{field}.{key}"))).transpose()
