@@ -4,4 +4,4 @@ description: The whole network of a Kubernetes cluster in one binary, in place o
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-keywords: [bgp, cni, dns, ebpf, kube-proxy, load-balancer, nftables]
+keywords: [bgp, cni, dns, ebpf, gateway-api, ingress, kube-proxy, load-balancer, nftables]

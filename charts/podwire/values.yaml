@@ -44,6 +44,57 @@ controller:
   # Besides those for a control plane, and for a node that has no network yet.
   tolerations: []
 
+ingress:
+  # Serve Ingresses and Gateways, from pods behind the Service podwire-ingress.
+  enabled: false
+  # Of the IngressClass and the GatewayClass.
+  className: podwire
+  # New Ingresses that name no class get this one.
+  defaultClass: false
+  # Other controllers' class names, such as [nginx], whose Ingresses are served too.
+  takeOver: []
+  # false leaves Ingresses' status alone, for as long as another controller writes it.
+  updateStatus: true
+  # The addresses or host names for that status. Without any, the Service's.
+  publishAddresses: []
+  # NAMESPACE/NAME of the Secret for hosts that have none. Without one, a self-signed certificate.
+  defaultCertificate: null
+  hsts: true
+  accessLog: true
+  service:
+    type: LoadBalancer
+    # Local keeps clients' addresses.
+    externalTrafficPolicy: Local
+    ipFamilyPolicy: PreferDualStack
+    # Without one, loadBalancer.class.
+    loadBalancerClass: null
+    loadBalancerSourceRanges: []
+    externalIPs: []
+    httpNodePort: null
+    httpsNodePort: null
+    annotations: {}
+  replicas: 2
+  # A pod that is told to end serves on for this long, until balancers have noticed.
+  shutdownDelaySeconds: 10
+  # Then its open requests and WebSockets have this long to end.
+  drainSeconds: 240
+  resources:
+    requests:
+      cpu: 100m
+      memory: 64Mi
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+  podAnnotations: {}
+
+httpPolicy:
+  # Enforce HTTPPolicies, with a second container beside each agent.
+  enabled: false
+  resources:
+    requests:
+      cpu: 10m
+      memory: 16Mi
+
 # The rest is the agent's configuration file, but for bgp.secrets.
 
 # vxlan; direct: plain routes to nodes on the same link, and the tunnel to the others; or bgp: no tunnel.

@@ -40,7 +40,7 @@ and default/kubernetes has the first. `helm template` sees no cluster, and gets 
 
 {{/* The agent's configuration file, as JSON. */}}
 {{- define "podwire.settings" -}}
-{{- $settings := pick .Values "routing" "fastPath" "mtu" "noMasquerade" "services" "dns" "policy" "loadBalancer" "bgp" "podPools" "conntrack" "healthPort" "metricsAddress" | deepCopy }}
+{{- $settings := pick .Values "routing" "fastPath" "mtu" "noMasquerade" "services" "dns" "policy" "loadBalancer" "bgp" "podPools" "ingress" "httpPolicy" "conntrack" "healthPort" "metricsAddress" | deepCopy }}
 {{- if .Values.dns.enabled }}
   {{- $_ := set $settings.dns "address" (include "podwire.dnsAddress" .) }}
 {{- end }}
@@ -52,6 +52,13 @@ and default/kubernetes has the first. `helm template` sees no cluster, and gets 
 {{- end }}
 {{- with $settings.bgp }}
   {{- $_ := unset . "secrets" }}
+{{- end }}
+{{- $_ := unset (unset $settings "ingress") "httpPolicy" }}
+{{- if include "podwire.ingress" . }}
+  {{- $_ := set $settings "ingress" (include "podwire.ingressSettings" . | fromJson) }}
+{{- end }}
+{{- if include "podwire.httpPolicy" . }}
+  {{- $_ := set $settings "httpPolicy" (dict "enabled" true) }}
 {{- end }}
 {{- /* During an upgrade, older agents read this file too, and refuse keys they do not know. */}}
 {{- $defaults := dict
@@ -80,9 +87,9 @@ and default/kubernetes has the first. `helm template` sees no cluster, and gets 
 {{- end }}
 {{- end }}
 
-{{/* Changes when the agent must restart. It picks up the other DNS settings as it runs. */}}
+{{/* Changes when the agent must restart. It picks up the other DNS settings as it runs, and has no use for ingress. */}}
 {{- define "podwire.settingsChecksum" -}}
-{{- $settings := include "podwire.settings" . | fromJson }}
+{{- $settings := omit (include "podwire.settings" . | fromJson) "ingress" }}
 {{- set $settings "dns" (pick $settings.dns "enabled" "address" "domain" "podRecords") | toJson | sha256sum }}
 {{- end }}
 
@@ -102,7 +109,7 @@ and default/kubernetes has the first. `helm template` sees no cluster, and gets 
 {{- .Values.image.repository }}:{{ kindIs "float64" $tag | ternary (int64 $tag) $tag }}
 {{- end }}
 
-{{/* The next four give "true" or nothing, by the same tests as the agent's. */}}
+{{/* The next six give "true" or nothing, by the same tests as the agent's. */}}
 {{- define "podwire.loadBalancer" -}}
 {{- with .Values.loadBalancer }}{{ if or .enabled .addresses }}true{{ end }}{{ end }}
 {{- end }}
@@ -118,6 +125,14 @@ and default/kubernetes has the first. `helm template` sees no cluster, and gets 
 
 {{- define "podwire.controller" -}}
 {{- or (include "podwire.bgp" .) (include "podwire.podPools" .) }}
+{{- end }}
+
+{{- define "podwire.ingress" -}}
+{{- with .Values.ingress }}{{ if .enabled }}true{{ end }}{{ end }}
+{{- end }}
+
+{{- define "podwire.httpPolicy" -}}
+{{- with .Values.httpPolicy }}{{ if .enabled }}true{{ end }}{{ end }}
 {{- end }}
 
 {{- define "podwire.metallbNamespace" -}}

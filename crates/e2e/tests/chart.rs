@@ -1,6 +1,6 @@
 //! The chart's values, their schema, the agent's `Settings` and the manual say the same.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use podwire_e2e::in_repository;
@@ -57,6 +57,13 @@ fn all_leaves() -> BTreeMap<String, (Value, Value)> {
     found
 }
 
+/// The keys that a template takes with `call`.
+fn picked(template: &str, call: &str) -> BTreeSet<String> {
+    let text = read(&format!("charts/podwire/templates/{template}"));
+    let line = text.lines().find(|line| line.contains(call)).expect(call);
+    line.split('"').skip(1).step_by(2).map(Into::into).collect()
+}
+
 fn agent_values() -> Value {
     let mut values = values();
     values
@@ -65,6 +72,9 @@ fn agent_values() -> Value {
         .retain(|key, _| !CHART_ONLY.contains(&key.as_str()));
     // It shapes only the agents' rights.
     values["bgp"].as_object_mut().expect("bgp is a map").remove("secrets");
+    values["httpPolicy"].as_object_mut().expect("httpPolicy is a map").remove("resources");
+    let passed_on = picked("_ingress.tpl", "pick $values");
+    values["ingress"].as_object_mut().expect("ingress is a map").retain(|key, _| passed_on.contains(key));
     values
 }
 
@@ -75,14 +85,16 @@ fn the_default_values_are_the_agents_defaults() {
 
 #[test]
 fn every_setting_is_passed_on() {
-    let helpers = read("charts/podwire/templates/_helpers.tpl");
-    let picked = helpers.lines().find(|line| line.contains("pick .Values")).unwrap();
-    let mut picked: Vec<&str> = picked.split('"').skip(1).step_by(2).collect();
-    picked.sort_unstable();
-    let settings = agent_values();
-    let mut keys: Vec<&String> = settings.as_object().unwrap().keys().collect();
-    keys.sort_unstable();
-    assert_eq!(picked, keys);
+    let keys = agent_values().as_object().unwrap().keys().cloned().collect();
+    assert_eq!(picked("_helpers.tpl", "pick .Values"), keys);
+}
+
+#[test]
+fn reused_values_get_the_defaults_of_ingress() {
+    let template = read("charts/podwire/templates/_ingress.tpl");
+    let (_, rest) = template.split_once("define \"podwire.ingressDefaults\" -}}").unwrap();
+    let defaults: Value = serde_saphyr::from_str(rest.split("{{- end").next().unwrap()).unwrap();
+    assert_eq!(defaults, values()["ingress"]);
 }
 
 #[test]
