@@ -2,8 +2,8 @@
 //!
 //! When the reader is too slow, lines are dropped and counted. No request waits for it.
 
-use std::fmt::Display;
 use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::sync::mpsc::TrySendError::{Disconnected, Full};
 use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
 use std::thread;
@@ -41,10 +41,26 @@ impl Line {
         quote(&text[..text.len().min(LONGEST_FIELD)], &mut self.0);
     }
 
-    /// For the proxy's own values, which need no escapes.
-    pub fn shown(&mut self, key: &str, value: impl Display) {
+    /// For the proxy's own words, which need no escapes.
+    #[inline]
+    pub fn word(&mut self, key: &str, word: &[u8]) {
         self.key(key);
-        let _ = write!(self.0, "\"{value}\"");
+        self.0.push(b'"');
+        self.0.extend_from_slice(word);
+        self.0.push(b'"');
+    }
+
+    /// The formatter takes several times as long.
+    pub fn address(&mut self, key: &str, address: SocketAddr) {
+        let SocketAddr::V4(address) = address else { return self.word(key, address.to_string().as_bytes()) };
+        self.key(key);
+        for (before, octet) in b"\"...".iter().zip(address.ip().octets()) {
+            self.0.push(*before);
+            self.0.extend_from_slice(itoa::Buffer::new().format(octet).as_bytes());
+        }
+        self.0.push(b':');
+        self.0.extend_from_slice(itoa::Buffer::new().format(address.port()).as_bytes());
+        self.0.push(b'"');
     }
 
     #[inline]

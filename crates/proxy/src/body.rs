@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Response, StatusCode};
-use hyper::body::{Frame, Incoming, SizeHint};
+use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 use tokio::time::{Instant, Sleep, sleep};
 
 use crate::BoxError;
@@ -15,6 +15,7 @@ use crate::client::Busy;
 use crate::record::Record;
 use crate::tunnel::Tunnel;
 use crate::upload::Upload;
+use crate::upstream::http1::Exchange;
 use crate::upstream::{Failure, Lease};
 
 type Next = Option<Result<Frame<Bytes>, BoxError>>;
@@ -36,8 +37,13 @@ pub(crate) enum Source {
     Tunnel(Box<Tunnel>),
 }
 
+pub(crate) enum Feed {
+    Http1(Exchange),
+    Http2(Incoming),
+}
+
 pub(crate) struct Download {
-    body: Incoming,
+    feed: Feed,
     /// While it moves, the backend is not silent.
     upload: Option<Upload>,
     patience: Duration,
@@ -64,14 +70,20 @@ impl From<Source> for Body {
 }
 
 impl Download {
-    pub fn new(body: Incoming, upload: Option<Upload>, patience: Duration) -> Download {
-        Download { body, upload, patience, silence: None, waiting: false, lease: None }
+    pub fn new(feed: Feed, upload: Option<Upload>, patience: Duration) -> Download {
+        Download { feed, upload, patience, silence: None, waiting: false, lease: None }
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Failure>> {
-        if let Poll::Ready(next) = hyper::body::Body::poll_frame(Pin::new(&mut self.body), cx) {
+        let next = match &mut self.feed {
+            Feed::Http1(exchange) => exchange.poll_frame(cx),
+            Feed::Http2(body) => {
+                Pin::new(body).poll_frame(cx).map(|next| next.transpose().or(Err(Failure::Broken)))
+            }
+        };
+        if next.is_ready() {
             self.waiting = false;
-            return Poll::Ready(next.transpose().or(Err(Failure::Broken)));
+            return next;
         }
         let silence = self.silence.get_or_insert_with(|| Box::pin(sleep(self.patience)));
         if !std::mem::replace(&mut self.waiting, true) {
@@ -125,7 +137,8 @@ impl hyper::body::Body for Body {
         match &self.source {
             Source::Empty | Source::Tunnel(_) => true,
             Source::Fixed(bytes) => bytes.is_empty(),
-            Source::Backend(download) => download.body.is_end_stream(),
+            Source::Backend(Download { feed: Feed::Http1(exchange), .. }) => exchange.remaining() == Some(0),
+            Source::Backend(Download { feed: Feed::Http2(body), .. }) => body.is_end_stream(),
         }
     }
 
@@ -133,7 +146,10 @@ impl hyper::body::Body for Body {
         match &self.source {
             Source::Empty | Source::Tunnel(_) => SizeHint::with_exact(0),
             Source::Fixed(bytes) => SizeHint::with_exact(bytes.len() as u64),
-            Source::Backend(download) => download.body.size_hint(),
+            Source::Backend(Download { feed: Feed::Http1(exchange), .. }) => {
+                exchange.remaining().map_or_else(SizeHint::default, SizeHint::with_exact)
+            }
+            Source::Backend(Download { feed: Feed::Http2(body), .. }) => body.size_hint(),
         }
     }
 }

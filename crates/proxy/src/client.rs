@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::body::{Body, Source};
 use crate::config::{BUFFER, LARGEST_HEAD, Limits, STREAM_WINDOW, STREAMS};
+use crate::seldom::Seldom;
 
 /// For an idle client to take note of a GOAWAY.
 const FAREWELL: Duration = Duration::from_secs(1);
@@ -131,7 +132,8 @@ pub(crate) async fn serve<F: Future<Output = Response<Body>> + 'static>(
     let ending = {
         let builder = builder();
         let mut connection = pin!(builder.serve_connection_with_upgrades(TokioIo::new(io), service));
-        let (mut closing, mut lapse, mut closed) = (pin!(closing), pin!(activity.lapse(limits)), false);
+        let (closing, lapse) = (pin!(closing), pin!(activity.lapse(limits)));
+        let (mut closing, mut lapse, mut closed) = (Seldom::new(closing), Seldom::new(lapse), false);
         loop {
             tokio::select! {
                 biased;

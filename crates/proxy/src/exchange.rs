@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::rc::Rc;
 
-use http::header::{CONNECTION, CONTENT_LENGTH, LOCATION, STRICT_TRANSPORT_SECURITY};
+use http::header::{CONNECTION, CONTENT_LENGTH, LOCATION, SERVER, STRICT_TRANSPORT_SECURITY};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
 use podwire_model::http::{Action, Door, HeaderEdits, Redirect, Request as _, Route, Share};
@@ -42,6 +42,7 @@ pub(crate) fn handle(
         if let Some(passage) = &mut record.passage {
             passage.on_response(headers, record.endpoint);
         }
+        headers.entry(SERVER).or_insert(const { HeaderValue::from_static("podwire") });
         if client.listener.tls && client.listener.door == Door::Ingress && worker.shared.hsts {
             headers.entry(STRICT_TRANSPORT_SECURITY).or_insert(HSTS);
         }

@@ -2,7 +2,6 @@
 
 use std::net::IpAddr;
 
-use bytes::Bytes;
 use http::header::HOST;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use podwire_model::http::{Door, Listener};
@@ -14,6 +13,9 @@ static PORT: HeaderName = HeaderName::from_static("x-forwarded-port");
 static PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 static REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 pub(crate) static REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+
+const HTTP: HeaderValue = HeaderValue::from_static("http");
+const HTTPS: HeaderValue = HeaderValue::from_static("https");
 
 /// The far end of a connection, and where it came in.
 pub(crate) struct Client {
@@ -47,7 +49,7 @@ impl Client {
         headers.insert(&FOR, self.address_text.clone());
         headers.insert(&REAL_IP, self.address_text.clone());
         headers.insert(&PORT, self.port_text.clone());
-        headers.insert(&PROTO, HeaderValue::from_static(self.scheme()));
+        headers.insert(&PROTO, if self.listener.tls { HTTPS } else { HTTP });
         headers.entry(&REQUEST_ID).or_insert_with(request_id);
     }
 
@@ -69,6 +71,7 @@ fn is_claim(name: &str) -> bool {
 
 fn request_id() -> HeaderValue {
     let id: u128 = rand::random();
-    let digits = Bytes::from_iter((0..32).map(|at| b"0123456789abcdef"[(id >> (4 * at)) as usize & 15]));
-    HeaderValue::from_maybe_shared(digits).expect("digits are visible ASCII")
+    let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
+    let digits = id.to_ne_bytes().map(|byte| [digit(byte >> 4), digit(byte & 15)]);
+    HeaderValue::from_bytes(digits.as_flattened()).expect("digits are visible ASCII")
 }

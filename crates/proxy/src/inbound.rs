@@ -73,6 +73,14 @@ impl Inbound {
         Inbound { method, target, headers, body: None, upgrade: None, takes_trailers: false, host }
     }
 
+    /// What `Content-Length` is to say. It comes from the body itself, never from a header's value.
+    pub fn length(&self) -> Option<u64> {
+        match &self.body {
+            Some(body) => body.length(),
+            None => self.headers.contains_key(CONTENT_LENGTH).then_some(0),
+        }
+    }
+
     /// Replaces the path and the query, and normalises the path.
     pub fn set_target(&mut self, path_and_query: &str) -> Result<(), StatusCode> {
         self.target = target(path_and_query.parse().or(Err(BAD))?)?;

@@ -19,6 +19,7 @@ mod linger;
 mod listen;
 mod metrics;
 mod record;
+mod seldom;
 mod server;
 mod tls;
 mod tunnel;

@@ -8,11 +8,14 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use smallvec::SmallVec;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep};
 
 const LINGER: Duration = Duration::from_secs(2);
+/// Up to here, a copy and `send` cost less than `writev`.
+const JOINED: usize = 2048;
 
 pub(crate) struct Lingering {
     stream: TcpStream,
@@ -44,7 +47,15 @@ impl AsyncWrite for Lingering {
         cx: &mut Context<'_>,
         bufs: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(cx, bufs)
+        if let [only] = bufs {
+            return self.poll_write(cx, only);
+        }
+        if bufs.iter().map(|it| it.len()).sum::<usize>() > JOINED {
+            return Pin::new(&mut self.stream).poll_write_vectored(cx, bufs);
+        }
+        let mut joined = SmallVec::<[u8; JOINED]>::new();
+        bufs.iter().for_each(|it| joined.extend_from_slice(it));
+        self.poll_write(cx, &joined)
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -156,8 +156,7 @@ impl Collector for Metrics {
         counters(&mut encoder, "podwire_ingress_retries", "Further attempts to send a request.")?
             .encode_counter::<NoLabelSet, _, u64>(&total.retries, None)?;
 
-        // The encoder writes the largest number as +Inf.
-        let bounds = MILLISECONDS.iter().map(|&bound| f64::from(bound) / 1000.0).chain([f64::MAX]);
+        let bounds = MILLISECONDS.iter().map(|&bound| f64::from(bound) / 1000.0).chain([f64::INFINITY]);
         let buckets = Vec::from_iter(bounds.zip(total.durations));
         let (sum, count) = (total.duration.as_secs_f64(), total.durations.iter().sum());
         let (name, help) =

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use http::header::{HOST, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Request, StatusCode, Version};
+use podwire_model::Kind;
 use podwire_model::http::Route;
 
 use crate::access_log::Line;
@@ -65,9 +66,9 @@ fn describe<B>(client: &Client, request: &Request<B>) -> Line {
         _ => "HTTP/1.1",
     };
     let mut line = Line::new();
-    line.text("client", client.address_text.as_bytes());
-    line.text("scheme", client.scheme().as_bytes());
-    line.text("protocol", protocol.as_bytes());
+    line.word("client", client.address_text.as_bytes());
+    line.word("scheme", client.scheme().as_bytes());
+    line.word("protocol", protocol.as_bytes());
     line.text("method", request.method().as_str().as_bytes());
     line.text("host", request.uri().authority().map_or(header(HOST), |it| it.as_str().as_bytes()));
     line.text("path", request.uri().path().as_bytes());
@@ -88,15 +89,19 @@ impl Drop for Record {
         line.number("bytes", self.bytes);
         line.number("micros", took.as_micros() as u64);
         if let Some(origin) = origin {
-            line.shown("kind", origin.kind);
+            match origin.kind {
+                Kind::Ingress => line.word("kind", b"Ingress"),
+                Kind::HTTPRoute => line.word("kind", b"HTTPRoute"),
+                other => line.word("kind", other.to_string().as_bytes()),
+            }
             line.text("namespace", origin.name.namespace.as_bytes());
             line.text("name", origin.name.name.as_bytes());
         }
         if let Some(endpoint) = self.endpoint {
-            line.shown("endpoint", endpoint);
+            line.address("endpoint", endpoint);
         }
         if let Some(failure) = self.failure {
-            line.text("error", failure.label().as_bytes());
+            line.word("error", failure.label().as_bytes());
         }
         log.borrow_mut().add(&line);
     }

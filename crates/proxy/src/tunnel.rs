@@ -10,11 +10,13 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, split};
 use tokio::time::{Instant, sleep_until};
 
+use crate::upstream::http1::Connection;
+
 const CHUNK: usize = 8 * 1024;
 
 pub(crate) struct Tunnel {
     pub client: OnUpgrade,
-    pub backend: OnUpgrade,
+    pub backend: Box<Connection>,
     /// For silence in both directions.
     pub patience: Duration,
 }
@@ -24,9 +26,10 @@ impl Tunnel {
     pub async fn run(self, sent: &mut u64) {
         let stirred = Cell::new(Instant::now());
         let relay = async {
-            let (client, backend) = tokio::try_join!(self.client, self.backend).map_err(io::Error::other)?;
+            let client = self.client.await.map_err(io::Error::other)?;
             let (from_client, to_client) = split(TokioIo::new(client));
-            let (from_backend, to_backend) = split(TokioIo::new(backend));
+            let (from_backend, to_backend) = split(self.backend.io);
+            let from_backend = self.backend.input[..].chain(from_backend);
             let up = async {
                 // A client that has closed its half may still await an answer, and a backend that has
                 // stopped reading may have left one.

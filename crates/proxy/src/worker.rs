@@ -41,7 +41,7 @@ pub(crate) struct Worker {
     pub requests: Cell<usize>,
     /// With their version. The `Rc` keeps the threads from contending for one count.
     tables: RefCell<(u64, Rc<Arc<HttpTables>>)>,
-    /// Becomes true in a drain. Each thread has its own, since every poll of a connection looks at it.
+    /// Becomes true in a drain.
     closing: watch::Sender<bool>,
 }
 

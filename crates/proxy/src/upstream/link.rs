@@ -3,23 +3,24 @@
 use std::cell::Cell;
 use std::error::Error as _;
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use http::header::{CONNECTION, CONTENT_LENGTH, HOST, TE, TRANSFER_ENCODING, UPGRADE};
+use http::header::{CONNECTION, CONTENT_LENGTH, HOST, TE, UPGRADE};
 use http::uri::{Authority, Scheme};
 use http::{HeaderValue, Request, Response, StatusCode, Uri, Version};
-use hyper::body::Incoming;
-use hyper::client::conn::{TrySendError, http1, http2};
+
+use hyper::client::conn::{TrySendError, http2};
 use hyper_util::rt::TokioIo;
 use podwire_model::http::BackendProtocol;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::http1::{Berth, Exchange};
 use super::{Failure, Patience};
-use crate::body::{Body, Download, Source};
+use crate::body::{Body, Download, Feed, Source};
 use crate::client::Local;
 use crate::config::{BUFFER, STREAM_WINDOW, STREAMS};
 use crate::hop;
@@ -29,7 +30,7 @@ use crate::upload::{Awaits, Sending, Upload};
 
 /// The connection closes when this is dropped and its responses have ended.
 pub(crate) enum Link {
-    Http1(http1::SendRequest<Sending>),
+    Http1(Berth),
     Http2 {
         sender: http2::SendRequest<Sending>,
         tls: bool,
@@ -62,18 +63,13 @@ impl Link {
             }));
             Ok(Link::Http2 { sender, tls: protocol.tls, most_streams })
         } else {
-            let mut builder = http1::Builder::new();
-            builder.max_buf_size(BUFFER).title_case_headers(true);
-            let (sender, connection) =
-                builder.handshake(TokioIo::new(io)).await.or(Err(Failure::Unreachable))?;
-            spawn_local(connection.with_upgrades());
-            Ok(Link::Http1(sender))
+            Ok(Link::Http1(Berth::new(io)))
         }
     }
 
     pub fn is_closed(&self) -> bool {
         match self {
-            Link::Http1(sender) => sender.is_closed(),
+            Link::Http1(berth) => berth.is_closed(),
             Link::Http2 { sender, .. } => sender.is_closed(),
         }
     }
@@ -88,87 +84,63 @@ impl Link {
         }
     }
 
-    /// Returns when the response's head is there. After a failure, `request` is fit for another attempt
-    /// if [`Failure::allows_repeating`] says so.
+    /// Returns when the response's head is there, and may use up the request's headers. After a failure,
+    /// `request` is fit for another attempt if [`Failure::allows_repeating`] says so.
     pub async fn forward(
         &mut self,
         request: &mut Inbound,
         patience: Patience,
     ) -> Result<Response<Body>, Failure> {
-        let upload = request.body.as_ref();
-        let response = match self {
-            Link::Http1(sender) => {
-                if !sender.is_ready() {
-                    timeout(patience.send, sender.ready())
-                        .await
-                        .or(Err(Failure::Silent))?
-                        .or(Err(Failure::Unsent))?;
+        match self {
+            Link::Http1(berth) => {
+                let mut exchange = berth.begin(request)?;
+                let head = poll_fn(|cx| exchange.poll_head(cx, &mut request.headers));
+                let head = await_head(head, request.body.as_ref(), patience).await?;
+                if head.status() == StatusCode::SWITCHING_PROTOCOLS {
+                    return switch(head, exchange, request, patience.read);
                 }
-                let sent = sender.try_send_request(for_http1(request));
-                await_head(pin!(sent), upload, patience).await
+                relay(head.map(|()| Feed::Http1(exchange)), request, patience.read)
             }
             Link::Http2 { sender, tls, .. } => {
                 let sent = sender.try_send_request(for_http2(request, *tls)?);
-                await_head(pin!(sent), upload, patience).await
+                let sent = Box::pin(async { sent.await.map_err(classify) });
+                let response = await_head(sent, request.body.as_ref(), patience).await?;
+                relay(response.map(Feed::Http2), request, patience.read)
             }
-        };
-        relay(response?, request, patience.read)
+        }
     }
-}
-
-/// The framing comes from what will be sent, never from what a client, filter or route wrote.
-fn outbound(inbound: &Inbound) -> Request<Sending> {
-    let mut request = Request::new(Sending::new(inbound.body.as_ref()));
-    *request.method_mut() = inbound.method.clone();
-    let headers = request.headers_mut();
-    *headers = inbound.headers.clone();
-    headers.remove(TRANSFER_ENCODING);
-    let announced = headers.remove(CONTENT_LENGTH).map(|_| 0);
-    if let Some(length) = inbound.body.as_ref().map_or(announced, Upload::length) {
-        headers.insert(CONTENT_LENGTH, length.into());
-    }
-    if inbound.takes_trailers {
-        headers.insert(TE, HeaderValue::from_static("trailers"));
-    }
-    request
-}
-
-fn for_http1(inbound: &Inbound) -> Request<Sending> {
-    let mut request = outbound(inbound);
-    *request.uri_mut() = inbound.target.clone();
-    let headers = request.headers_mut();
-    if inbound.body.as_ref().is_some_and(|body| body.length().is_none()) {
-        headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-    }
-    if let Some(upgrade) = &inbound.upgrade {
-        headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
-        headers.insert(UPGRADE, upgrade.protocol.clone());
-    }
-    if !headers.contains_key(HOST) {
-        *request.version_mut() = Version::HTTP_10;
-    }
-    request
 }
 
 fn for_http2(inbound: &Inbound, tls: bool) -> Result<Request<Sending>, Failure> {
     const BAD: Failure = Failure::Client(StatusCode::BAD_REQUEST);
-    let mut request = outbound(inbound);
-    let host = request.headers_mut().remove(HOST).ok_or(BAD)?;
+    let mut headers = inbound.headers.clone();
+    let host = headers.remove(HOST).ok_or(BAD)?;
+    match inbound.length() {
+        Some(length) => headers.insert(CONTENT_LENGTH, length.into()),
+        None => headers.remove(CONTENT_LENGTH),
+    };
+    if inbound.takes_trailers {
+        headers.insert(TE, HeaderValue::from_static("trailers"));
+    }
     let mut uri = inbound.target.clone().into_parts();
     uri.scheme = Some(if tls { Scheme::HTTPS } else { Scheme::HTTP });
     uri.authority = Some(Authority::try_from(host.as_bytes()).or(Err(BAD))?);
+
+    let mut request = Request::new(Sending::new(inbound.body.as_ref()));
+    *request.method_mut() = inbound.method.clone();
     *request.uri_mut() = Uri::from_parts(uri).or(Err(BAD))?;
     *request.version_mut() = Version::HTTP_2;
+    *request.headers_mut() = headers;
     Ok(request)
 }
 
-async fn await_head(
-    mut sent: impl Future<Output = Result<Response<Incoming>, TrySendError<Request<Sending>>>> + Unpin,
+async fn await_head<T>(
+    mut sent: impl Future<Output = Result<T, Failure>> + Unpin,
     upload: Option<&Upload>,
     patience: Patience,
-) -> Result<Response<Incoming>, Failure> {
+) -> Result<T, Failure> {
     let Some(upload) = upload else {
-        return timeout(patience.read, sent).await.or(Err(Failure::Silent))?.map_err(classify);
+        return timeout(patience.read, sent).await.or(Err(Failure::Silent))?;
     };
     loop {
         let (deadline, failure) = match upload.awaits() {
@@ -185,10 +157,7 @@ async fn await_head(
         // The move may pass to someone with less time.
         let soonest = now + patience.client.min(patience.send).min(patience.read);
         if let Ok(result) = timeout_at(deadline.min(soonest), &mut sent).await {
-            return match upload.fault() {
-                Some(status) => Err(Failure::Client(status)),
-                None => result.map_err(classify),
-            };
+            return upload.fault().map_or(result, |status| Err(Failure::Client(status)));
         }
     }
 }
@@ -209,28 +178,31 @@ fn classify(failed: TrySendError<Request<Sending>>) -> Failure {
 }
 
 fn relay(
-    mut response: Response<Incoming>,
+    response: Response<Feed>,
     request: &mut Inbound,
     patience: Duration,
 ) -> Result<Response<Body>, Failure> {
-    let upgraded = match response.status() {
-        StatusCode::SWITCHING_PROTOCOLS => {
-            let client = request.upgrade.take().ok_or(Failure::Malformed)?.client;
-            let protocol = response.headers_mut().remove(UPGRADE).ok_or(Failure::Malformed)?;
-            Some((protocol, Tunnel { client, backend: hyper::upgrade::on(&mut response), patience }))
-        }
-        _ => None,
-    };
-    let (mut head, body) = response.into_parts();
-    head.version = Version::HTTP_11;
-    hop::strip(&mut head.headers).or(Err(Failure::Malformed))?;
-    let source = match upgraded {
-        Some((protocol, tunnel)) => {
-            head.headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
-            head.headers.insert(UPGRADE, protocol);
-            Source::Tunnel(Box::new(tunnel))
-        }
-        None => Source::Backend(Download::new(body, request.body.take(), patience)),
-    };
-    Ok(Response::from_parts(head, source.into()))
+    let mut response =
+        response.map(|feed| Source::Backend(Download::new(feed, request.body.clone(), patience)).into());
+    *response.version_mut() = Version::HTTP_11;
+    hop::strip(response.headers_mut()).or(Err(Failure::Malformed))?;
+    Ok(response)
+}
+
+/// Only if the client asked for it.
+fn switch(
+    mut head: Response<()>,
+    exchange: Exchange,
+    request: &mut Inbound,
+    patience: Duration,
+) -> Result<Response<Body>, Failure> {
+    let client = request.upgrade.take().ok_or(Failure::Malformed)?.client;
+    let backend = exchange.into_connection().ok_or(Failure::Malformed)?;
+    let headers = head.headers_mut();
+    let protocol = headers.remove(UPGRADE).ok_or(Failure::Malformed)?;
+    hop::strip(headers).or(Err(Failure::Malformed))?;
+    headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
+    headers.insert(UPGRADE, protocol);
+    *head.version_mut() = Version::HTTP_11;
+    Ok(head.map(|()| Source::Tunnel(Box::new(Tunnel { client, backend, patience })).into()))
 }

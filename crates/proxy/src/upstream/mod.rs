@@ -1,6 +1,8 @@
 //! Backends: which endpoint gets a request, over which connection, and when another is tried.
 
 mod balance;
+mod decode;
+pub(crate) mod http1;
 mod link;
 mod pool;
 

@@ -154,11 +154,10 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         match (&self.home, self.link.take()) {
-            // It is ready only if both the request and the response were whole.
-            (Home::Idle(links), Some(Link::Http1(sender))) if sender.is_ready() => {
+            (Home::Idle(links), Some(Link::Http1(berth))) if !berth.is_empty() => {
                 let mut idle = links.idle.borrow_mut();
                 if idle.len() < MOST_IDLE {
-                    idle.push((Link::Http1(sender), Instant::now()));
+                    idle.push((Link::Http1(berth), Instant::now()));
                 }
             }
             (Home::Shared(shared), _) => shared.used.set(Instant::now()),
