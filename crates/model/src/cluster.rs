@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::balancer::{BalancerRequest, Resource};
 use crate::blocks::{PodBlock, PodPool};
+use crate::http::gateway::ServiceNotes;
 use crate::labels::Labels;
 use crate::policy::Policy;
 use crate::{Kind, Name, ObjectName, ObjectRef, Problem, Protocol};
@@ -141,6 +142,8 @@ pub struct Service {
     /// For type LoadBalancer.
     #[serde(default)]
     pub balancer: Option<Box<BalancerRequest>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub http: Option<Box<ServiceNotes>>,
 }
 
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -10,6 +10,7 @@ use serde::Deserialize;
 
 use super::balancer::request::Request;
 use super::check::{Quoted, parse_address, parse_range, plural_or_singular};
+use super::gateway::{Marked, notes};
 use super::{Check, Encoded, Meta, Wire, decode};
 
 const OTHER_PROXY_LABEL: &str = "service.kubernetes.io/service-proxy-name";
@@ -18,6 +19,7 @@ const DEFAULT_AFFINITY_SECONDS: u32 = 10800;
 pub struct Service {
     common: Common,
     request: Option<Request>,
+    marked: Option<Marked>,
 }
 
 #[derive(Message, Deserialize)]
@@ -74,6 +76,8 @@ struct Port {
     port: i32,
     #[prost(int32, tag = "5")]
     node_port: i32,
+    #[prost(string, tag = "6")]
+    app_protocol: String,
 }
 
 #[derive(Message, Deserialize)]
@@ -110,6 +114,8 @@ struct Balancer {
 struct Ingress {
     #[prost(string, tag = "1")]
     ip: String,
+    #[prost(string, tag = "2")]
+    hostname: String,
     #[prost(string, tag = "3")]
     ip_mode: String,
 }
@@ -118,7 +124,8 @@ impl Service {
     pub fn decode(encoded: Encoded<'_>) -> Result<Service, String> {
         let common: Common = decode(encoded)?;
         let request = (common.spec.r#type == "LoadBalancer").then(|| decode(encoded)).transpose()?;
-        Ok(Service { common, request })
+        let marked = Marked::decode(common.metadata.as_ref(), encoded);
+        Ok(Service { common, request, marked })
     }
 }
 
@@ -128,7 +135,7 @@ impl Wire for Service {
     }
 
     fn validate(self, meta: &Meta, check: &mut Check) -> Option<Object> {
-        let Service { common: Common { spec, status, .. }, request } = self;
+        let Service { common: Common { spec, status, .. }, request, marked } = self;
         check.label("metadata.name", &meta.name)?;
         let has_node_ports = match spec.r#type.as_str() {
             "" | "ClusterIP" | "ExternalName" => false,
@@ -138,11 +145,13 @@ impl Wire for Service {
                 return None;
             }
         };
+        let tcp = spec.ports.iter().filter(|it| matches!(it.protocol.as_str(), "" | "TCP"));
         let mut service = Box::new(cluster::Service {
             name: check.name(),
             created: meta.created(),
             ports: ports(&spec.ports, has_node_ports, check),
             other_proxy: meta.labels.contains_key(OTHER_PROXY_LABEL),
+            http: notes(meta, tcp.map(|it| (it.port, it.app_protocol.as_str())), marked),
             ..Default::default()
         });
         if spec.r#type == "ExternalName" {
@@ -164,7 +173,11 @@ impl Wire for Service {
         service.affinity = affinity(&spec, check);
         if let Some(request) = request {
             let assigned = status.load_balancer.ingress.iter().filter_map(|entry| parse_address(&entry.ip));
-            service.balancer = Some(Box::new(request.read(meta, assigned.collect())));
+            let mut request = request.read(meta, assigned.collect());
+            let named =
+                status.load_balancer.ingress.iter().filter(|it| it.ip.is_empty() && !it.hostname.is_empty());
+            request.hostnames = named.map(|entry| entry.hostname.as_str().into()).collect();
+            service.balancer = Some(Box::new(request));
             (service.balancer_ips, service.source_ranges) = balancer(&spec, &status.load_balancer, check);
             if service.external_policy == TrafficPolicy::Local && spec.health_check_node_port != 0 {
                 service.health_check_port =
