@@ -104,6 +104,11 @@ impl State {
             return Poll::Ready(Some(Err("the request's body is too large".into())));
         }
         self.ended = frame.as_ref().is_none_or(Frame::is_trailers) || self.source.is_end_stream();
+        // hyper checks this too. Bytes beyond the length would be a request of their own to the backend.
+        if self.length.is_some_and(|length| self.received > length || self.ended && self.received < length) {
+            self.fault = Some(StatusCode::BAD_REQUEST);
+            return Poll::Ready(Some(Err("the request's body is not of its length".into())));
+        }
         match (&mut self.kept, &frame) {
             (Some(kept), Some(frame)) if kept.len() < MOST_KEPT_FRAMES && self.received <= BUFFER as u64 => {
                 kept.push(copy(frame));

@@ -257,7 +257,7 @@ impl Exchange {
     }
 }
 
-/// Under a length, hyper has seen to it that the frames add up to it.
+/// Under a length, [`Sending`] sees to it that the frames add up to it.
 fn write_frame(frame: Option<Frame<Bytes>>, chunked: bool, last: bool, out: &mut Vec<u8>) {
     let data = frame.as_ref().and_then(Frame::data_ref).map_or(&[][..], |data| data);
     if !chunked {

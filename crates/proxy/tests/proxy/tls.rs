@@ -1,5 +1,8 @@
 //! Which certificate a client gets.
 
+use std::io::Write;
+use std::process::{Command, Stdio};
+
 use jiff::Timestamp;
 use podwire_model::ObjectName;
 use podwire_model::http::{Certificate, Door, HostPattern, Listener};
@@ -90,5 +93,27 @@ fn a_certificate_tells_its_names_and_expiry_or_its_fault() {
         (good.chain.clone(), certificate("other").key, BadCertificate::Mismatch),
     ] {
         assert_eq!(check_certificate(&Certificate { chain, key, ..good.clone() }), Err(fault));
+    }
+}
+
+#[tokio::test]
+async fn keys_are_served_in_the_forms_that_openssl_writes() {
+    let mut rig = Rig::start();
+    let openssl = |words: &str, input: &[u8]| {
+        let mut command = Command::new("openssl");
+        let command = command.args(words.split(' ')).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut child = command.stderr(Stdio::null()).spawn().expect("install openssl");
+        child.stdin.take().unwrap().write_all(input).unwrap();
+        child.wait_with_output().unwrap().stdout
+    };
+    for making in
+        ["genrsa -traditional 2048", "ecparam -genkey -name secp384r1", "genpkey -algorithm ed25519"]
+    {
+        let key = openssl(making, b"");
+        let chain = openssl("req -x509 -subj /CN=a -addext subjectAltName=DNS:a -key /dev/stdin", &key);
+        let certificate = Certificate { secret: ObjectName::default(), chain, key };
+        assert_eq!(check_certificate(&certificate).map(|it| it.names), Ok(vec!["a".into()]), "{making}");
+        let installed = install(&mut rig, Door::Ingress, "a", certificate);
+        assert_eq!(served(TLS, "a").await, installed, "{making}");
     }
 }
