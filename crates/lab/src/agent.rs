@@ -4,17 +4,14 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::process::{Child, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
-use parking_lot::Mutex;
+use anyhow::{Context, Result, anyhow, bail};
 use podwire_model::control::{Reply, Request, SOCKET_FILE};
 use podwire_model::report::Status;
 
 use crate::background::Background;
+use crate::daemon::Daemon;
 use crate::scratch::Scratch;
 use crate::{Host, PATIENCE, poll};
 
@@ -28,12 +25,9 @@ const LASTING_FAULT: Duration = Duration::from_secs(10);
 pub struct Agent {
     pub node: Host,
     pub dir: PathBuf,
-    process: Mutex<Option<Process>>,
-}
-
-struct Process {
-    child: Child,
-    paused: bool,
+    pub daemon: Daemon,
+    /// `podwire http-guard`, which runs beside it.
+    pub guard: Daemon,
 }
 
 impl Agent {
@@ -45,27 +39,18 @@ impl Agent {
         // A lab never calls this plugin. With its place taken, the agent does not copy the whole program there.
         File::create(dir.join(CNI_BIN_DIR).join("loopback"))?;
         fs::write(dir.join("resolv.conf"), node.resolv_conf())?;
-        Ok(Agent { node, dir, process: Mutex::new(None) })
+        let daemon = Daemon::new(format!("the agent of {}", node.name), dir.join("log"));
+        let guard = Daemon::new(format!("the HTTP guard of {}", node.name), dir.join("guard.log"));
+        Ok(Agent { node, dir, daemon, guard })
     }
 
     pub fn socket(&self) -> PathBuf {
         self.dir.join("run").join(SOCKET_FILE)
     }
 
-    /// Of all its runs.
-    pub fn log(&self) -> String {
-        String::from_utf8_lossy(&fs::read(self.dir.join("log")).unwrap_or_default()).into()
-    }
-
     pub fn spawn(&self, scratch: &Scratch, background: &Background) -> Result<()> {
-        ensure!(self.pid().is_none(), "the agent of {} is running already", self.node.name);
-        let log = File::options().create(true).append(true).open(self.dir.join("log"))?;
         let mut command = self.node.command(scratch.program());
-        command
-            .args(["agent", "--node", &self.node.name])
-            .stdin(Stdio::null())
-            .stdout(log.try_clone()?)
-            .stderr(log);
+        command.args(["agent", "--node", &self.node.name]);
         for (flag, path) in [
             ("--config", scratch.path().join(SETTINGS_FILE)),
             ("--snapshot", scratch.path().join(SNAPSHOT_FILE)),
@@ -79,39 +64,17 @@ impl Agent {
         ] {
             command.arg(flag).arg(path);
         }
-        let child = background.spawn(command).context("cannot run the agent")?;
-        *self.process.lock() = Some(Process { child, paused: false });
-        Ok(())
+        self.daemon.spawn(command, background)
+    }
+
+    pub fn spawn_guard(&self, scratch: &Scratch, background: &Background) -> Result<()> {
+        let mut command = self.node.command(scratch.program());
+        command.args(["http-guard", "--run-dir"]).arg(self.dir.join("run"));
+        self.guard.spawn(command, background)
     }
 
     pub fn pid(&self) -> Option<u32> {
-        self.process.lock().as_mut().and_then(Process::pid)
-    }
-
-    /// Started, and neither paused nor ended on purpose.
-    pub fn is_expected(&self) -> bool {
-        self.process.lock().as_ref().is_some_and(|process| !process.paused)
-    }
-
-    /// After a signal that asks it to end, waits for that and says how it ended.
-    pub fn signal(&self, signal: Signal) -> Result<Option<ExitStatus>> {
-        let mut slot = self.process.lock();
-        let running = slot.as_mut().and_then(|process| Some((process.pid()?, process)));
-        let (pid, process) =
-            running.with_context(|| format!("the agent of {} is not running", self.node.name))?;
-        kill(Pid::from_raw(pid as i32), signal)?;
-        match signal {
-            Signal::SIGSTOP | Signal::SIGCONT => process.paused = signal == Signal::SIGSTOP,
-            Signal::SIGKILL | Signal::SIGTERM | Signal::SIGINT => {
-                let ended = poll(|| process.child.try_wait().transpose());
-                let status =
-                    ended.with_context(|| format!("the agent of {} outlives {signal}", self.node.name))??;
-                *slot = None;
-                return Ok(Some(status));
-            }
-            _ => {}
-        }
-        Ok(None)
+        self.daemon.pid()
     }
 
     pub fn ask(&self, request: &Request) -> Result<Reply> {
@@ -147,30 +110,15 @@ impl Agent {
             }
             (self.pid().is_none() || untroubled.elapsed() > LASTING_FAULT).then_some(false)
         });
-        let why = match (reached, last) {
+        let why: String = match (reached, last) {
             (Some(true), _) => return Ok(()),
             // Another thread ended it meanwhile.
-            _ if !self.is_expected() => return Ok(()),
+            _ if !self.daemon.is_expected() => return Ok(()),
             _ if self.pid().is_none() => "it has exited".into(),
             (_, Ok(status)) if status.faults.is_empty() => "it names no fault".into(),
             (_, Ok(status)) => status.faults.join("; "),
             (_, Err(error)) => format!("{error:#}"),
         };
-        let log = self.log();
-        let tail: Vec<&str> = log.lines().skip(log.lines().count().saturating_sub(10)).collect();
-        bail!("the agent of {} did not {goal}: {why}. Its log ends:\n{}", self.node.name, tail.join("\n"))
-    }
-}
-
-impl Process {
-    fn pid(&mut self) -> Option<u32> {
-        matches!(self.child.try_wait(), Ok(None)).then(|| self.child.id())
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        Err(self.daemon.failure(goal, &why))
     }
 }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use podwire_model::cluster::{Change, Object, ServicePort};
-use podwire_model::{Name, ObjectName, Protocol};
+use podwire_model::{Name, ObjectName, ObjectRef, Protocol};
 use podwire_source::simulate::{Layout, Pod, Simulation};
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +15,23 @@ pub struct Description {
     pub hosts: Vec<HostSummary>,
     pub pods: Vec<PodSummary>,
     pub services: Vec<ServiceSummary>,
+    /// What Ingresses and Gateways serve.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub urls: Vec<UrlSummary>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct UrlSummary {
+    /// Of the route, unless that is an Ingress.
+    pub gateway: Option<ObjectName>,
+    /// May begin with `*`.
+    pub host: String,
+    pub path: String,
+    pub tls: bool,
+    pub port: u16,
+    pub route: ObjectRef,
+    /// Where `outside` reaches it.
+    pub addresses: Vec<IpAddr>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,7 +85,7 @@ impl Description {
             (0..layout.machines.len()).map(|node| (Layout::node_name(node), layout.node_addresses(node)));
         let hosts = nodes.chain([("outside".into(), layout.lan_addresses(OUTSIDE_STEP))]);
         let hosts = hosts.map(|(name, addresses)| HostSummary { name, addresses }).collect();
-        Description { hosts, pods: pods(cluster), services: services(cluster) }
+        Description { hosts, pods: pods(cluster), services: services(cluster), urls: Vec::new() }
     }
 }
 

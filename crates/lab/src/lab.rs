@@ -1,6 +1,7 @@
 //! A running lab: its hosts, its agents and the cluster that they serve.
 
 mod changes;
+mod http;
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -9,6 +10,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result, ensure};
 pub(crate) use changes::{admit, refusals};
+pub use http::IngressReport;
+pub(crate) use http::provide_ingress;
 use parking_lot::Mutex;
 use podwire_model::control::{Reply, Request};
 use podwire_model::facts::{Facts, Source};
@@ -27,6 +30,7 @@ use crate::{Description, Host, Signal, runtime};
 /// Dropping it removes everything. Methods that take an index or a name panic if there is no such thing.
 pub struct Lab {
     agents: Vec<Agent>,
+    ingress: http::Ingress,
     state: Mutex<State>,
     /// Of the last snapshot written.
     revision: AtomicU64,
@@ -54,6 +58,7 @@ impl Lab {
         };
         let lab = Lab {
             agents: layout.machines.iter().enumerate().map(agent).collect::<Result<_>>()?,
+            ingress: http::Ingress::new(scratch.path()),
             state: Mutex::new(State { cluster: Simulation::new(layout)?, pods: Pods::default() }),
             revision: AtomicU64::new(0),
             settings: Mutex::new(settings),
@@ -166,7 +171,8 @@ impl Lab {
     }
 
     pub fn describe(&self) -> Description {
-        Description::of(&self.state.lock().cluster)
+        let cluster = &self.state.lock().cluster;
+        Description { urls: self.ingress.urls(cluster), ..Description::of(cluster) }
     }
 
     /// What diagnosis knows of this lab.
@@ -191,7 +197,7 @@ impl Lab {
     }
 
     pub fn agent_log(&self, node: usize) -> String {
-        self.agents[node].log()
+        self.agents[node].daemon.log()
     }
 
     pub fn agent_pid(&self, node: usize) -> Option<u32> {
@@ -209,7 +215,7 @@ impl Lab {
     /// After SIGKILL, SIGTERM or SIGINT, waits for the agent's end and says how it ended.
     /// Changes do not wait for an agent that was ended, or paused by SIGSTOP.
     pub fn kill_agent(&self, node: usize, signal: Signal) -> Result<Option<ExitStatus>> {
-        self.agents[node].signal(signal)
+        self.agents[node].daemon.signal(signal)
     }
 
     /// Starts the agent and does not wait for it.
@@ -227,7 +233,8 @@ impl Lab {
     pub(crate) fn revive_agents(&self) -> Result<()> {
         (0..self.agents.len())
             .filter(|&node| self.agent_pid(node).is_none())
-            .try_for_each(|node| self.start_agent(node))
+            .try_for_each(|node| self.start_agent(node))?;
+        self.revive_http()
     }
 
     fn await_ready(&self, agent: &Agent) -> Result<()> {
@@ -252,7 +259,11 @@ impl Drop for Lab {
     fn drop(&mut self) {
         if std::thread::panicking() {
             for agent in &self.agents {
-                eprintln!("---- the log of {}'s agent ----\n{}", agent.node.name, agent.log());
+                eprintln!("---- the log of {}'s agent ----\n{}", agent.node.name, agent.daemon.log());
+            }
+            let others = self.agents.iter().map(|agent| &agent.guard).chain([&self.ingress.daemon]);
+            for daemon in others.filter(|daemon| daemon.has_run()) {
+                eprintln!("---- the log of {} ----\n{}", daemon.name, daemon.log());
             }
         }
     }

@@ -49,6 +49,16 @@ impl Network {
         self.add_host("outside", self.layout.lan_addresses(OUTSIDE_STEP), DEFAULT_MTU)
     }
 
+    /// Has `outside` send what is for Ingresses and Gateways to the node with their pod, as a balancer would.
+    pub fn lead_to_ingress(&self, outside: &Host) -> Result<()> {
+        let mut rtnl = Rtnl::open_in(outside.netns())?;
+        let uplink = rtnl.link(UPLINK)?.index;
+        for (range, node) in self.layout.ingress_ranges().into_iter().zip(self.layout.node_addresses(0)) {
+            rtnl.add_route(&Route::via(range, node, uplink))?;
+        }
+        Ok(())
+    }
+
     pub fn add_host(&self, name: &str, addresses: Vec<IpAddr>, mtu: u32) -> Result<Host> {
         // A new namespace copies these from the machine, where they could be anything.
         let netns = fresh_namespace(&[

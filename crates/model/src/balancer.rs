@@ -49,6 +49,9 @@ pub struct BalancerRequest {
     pub version: Name,
     /// Every address in its status, also those that are not served.
     pub assigned: Vec<IpAddr>,
+    /// The entries of its status that have only a name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hostnames: Vec<Name>,
     pub class: Option<Name>,
     pub labels: Labels,
     /// Its `spec.selector`.

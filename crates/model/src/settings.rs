@@ -216,6 +216,12 @@ pub struct IngressSettings {
     pub access_log: bool,
     /// `NAMESPACE/NAME` of the Secret for hosts that have none. Without one, a self-signed certificate.
     pub default_certificate: Option<Name>,
+    /// Responses over TLS get `Strict-Transport-Security`.
+    pub hsts: bool,
+    /// Ingresses get the addresses that serve them. Off while another controller still does that.
+    pub update_status: bool,
+    /// The addresses or host names for that. Without any, those of the Service.
+    pub publish_addresses: Vec<Name>,
 }
 
 impl Default for IngressSettings {
@@ -226,6 +232,9 @@ impl Default for IngressSettings {
             take_over: Vec::new(),
             access_log: true,
             default_certificate: None,
+            hsts: true,
+            update_status: true,
+            publish_addresses: Vec::new(),
         }
     }
 }

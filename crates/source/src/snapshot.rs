@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata};
-use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::Duration;
 
@@ -114,7 +114,9 @@ pub fn write(path: &Path, snapshot: &Snapshot) -> io::Result<()> {
         problems: snapshot.problems.values().flatten().collect(),
     };
     let draft = path.with_added_extension("new");
-    fs::write(&draft, serde_json::to_vec(&stored)?)?;
+    // It may hold passwords and private keys.
+    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    file.write_all(&serde_json::to_vec(&stored)?)?;
     fs::rename(draft, path)
 }
 
@@ -262,6 +264,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let (path, mut follower) = (dir.path().join("snapshot"), Follower::default());
         write(&path, &version(1, &["a"])).unwrap();
+        assert_eq!(path.metadata().unwrap().mode() & 0o077, 0, "others could read its keys");
         follower.look(&path);
         for (text, cause) in
             [(Some("{\"vers"), "EOF"), (Some("{\"version\":9}"), "version 9"), (None, "No such")]

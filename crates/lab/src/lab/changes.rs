@@ -43,6 +43,7 @@ impl Lab {
     pub(crate) fn accept(&self, manifests: &[Manifest]) -> Result<Applied> {
         let cluster = &mut self.state.lock().cluster;
         let applied = admit(cluster, manifests)?;
+        self.provide_ingress(cluster)?;
         self.publish(cluster)?;
         Ok(applied)
     }
@@ -56,6 +57,8 @@ impl Lab {
 
     /// As in Kubernetes, an endpoint is withdrawn before its pod goes, and listed once its pod answers.
     fn converge(&self, State { cluster, pods }: &mut State) -> Result<Vec<String>> {
+        self.provide_ingress(cluster)?;
+        self.start_new_guards()?;
         let mut warnings = pods.adjust_responders(cluster);
         let mut problems = self.publish(cluster)?;
         let stopped = pods.stop_unwanted(cluster, &self.agents);
@@ -65,6 +68,12 @@ impl Lab {
             problems = self.publish(cluster)?;
         }
         started.into_iter().chain([stopped]).collect::<Result<()>>()?;
+        self.await_guards()?;
+        for problem in self.keep_ingress(cluster, pods)? {
+            if !problems.contains(&problem) {
+                problems.push(problem);
+            }
+        }
         Ok([problems, warnings].concat())
     }
 
@@ -74,26 +83,32 @@ impl Lab {
         snapshot::write(&self.scratch.path().join(SNAPSHOT_FILE), &snapshot)
             .context("cannot write the snapshot")?;
         self.revision.store(snapshot.revision, Ordering::SeqCst);
-        for agent in self.agents.iter().filter(|agent| agent.is_expected()) {
+        for agent in self.agents.iter().filter(|agent| agent.daemon.is_expected()) {
             agent
                 .wait_until("take the change", |status| status.source.revision >= Some(snapshot.revision))?;
         }
+        self.ingress.catch_up(snapshot.revision)?;
         Ok(refusals(cluster, &snapshot, &self.settings.lock()))
     }
 }
 
 /// What agents refuse of a snapshot or pass over, with the manifest that it comes from.
 pub fn refusals(cluster: &Simulation, snapshot: &Snapshot, settings: &Settings) -> Vec<String> {
-    let placed = |object: &ObjectRef, text: String| match cluster.origin(object) {
-        Some(origin) => format!("{origin}: {text}"),
-        None => text,
-    };
+    let placed = |object: &ObjectRef, text: String| placed(cluster, object, text);
     let refused = snapshot.problems.values().flatten().map(|it| placed(&it.object, it.to_string()));
     let unread = snapshot.objects.keys().filter_map(|object| {
         let condition = condition_to_read(object, settings)?;
         Some(placed(object, format!("{object}: it has no effect unless the settings have {condition}")))
     });
     refused.chain(unread).collect()
+}
+
+/// With the file and line of the object in front, if it has any.
+pub(super) fn placed(cluster: &Simulation, object: &ObjectRef, text: String) -> String {
+    match cluster.origin(object) {
+        Some(origin) => format!("{origin}: {text}"),
+        None => text,
+    }
 }
 
 /// What the settings lack for agents to read this object.
@@ -104,6 +119,7 @@ fn condition_to_read(object: &ObjectRef, settings: &Settings) -> Option<String> 
         }
         Kind::BGPPeer => (settings.speaks_bgp(), "loadBalancer.enabled, bgp.podRanges or routing: bgp"),
         Kind::PodPool => (settings.pod_pools.active(), "podPools.enabled"),
+        Kind::HTTPPolicy => return (!settings.http_policy.enabled).then(|| "httpPolicy.enabled".into()),
         _ => return None,
     };
     let namespace = &object.name.namespace;

@@ -37,6 +37,7 @@ impl Plan {
     pub fn rehearse(&self) -> Result<(Description, Applied)> {
         let mut cluster = Simulation::new(Layout::new(self.nodes, &self.families))?;
         let mut applied = admit(&mut cluster, &parse(&self.inputs)?)?;
+        crate::lab::provide_ingress(&mut cluster, &self.settings)?;
         cluster.invent_addresses();
         applied.warnings.extend(refusals(&cluster, &Snapshot::new(0, cluster.changes()), &self.settings));
         Ok((Description::of(&cluster), applied))

@@ -97,9 +97,11 @@ impl Supervisor {
             Request::Delete { kind, name } => lab.delete(&kind, &name).map(|()| Value::Null)?,
             Request::Describe => json!(lab.describe()),
             Request::Facts => json!(lab.facts()),
+            Request::Log(name) if name == "ingress" => json!(lab.ingress_log()),
             Request::Log(name) => {
                 let unknown = || format!("the lab has no node {}; its first is node-0", Printable(&name));
-                json!(lab.agent_log(nodes.iter().position(|node| node.name == name).with_context(unknown)?))
+                let node = nodes.iter().position(|node| node.name == name).with_context(unknown)?;
+                json!(lab.agent_log(node) + &lab.guard_log(node))
             }
             Request::Place(name) => {
                 let (host, names) = lab.find(&name)?;
@@ -113,6 +115,8 @@ impl Supervisor {
             // Only processes need ending by hand, so that they are gone when `down` returns.
             Request::Down => {
                 (0..nodes.len()).for_each(|node| drop(lab.kill_agent(node, Signal::SIGKILL)));
+                (0..nodes.len()).for_each(|node| drop(lab.kill_guard(node, Signal::SIGKILL)));
+                let _ = lab.kill_ingress(Signal::SIGKILL);
                 self.processes.end();
                 Value::Null
             }

@@ -12,7 +12,7 @@ use podwire_lab::MAX_MACHINES;
 use podwire_lab::supervisor::{self, DEFAULT_NAME, Plan, Supervised};
 use podwire_model::settings::{self, Settings};
 use podwire_model::{Family, Printable};
-use podwire_source::manifests;
+use podwire_source::manifests::{self, Manifest};
 
 use super::page::{self, FAINT, Format, Page, STRONG, Text, counted};
 
@@ -42,7 +42,7 @@ enum Command {
         /// NAME or NAMESPACE/NAME
         object: String,
     },
-    /// List the hosts, pods and Services
+    /// List the hosts, pods, Services and URLs
     #[command(visible_aliases = ["ls", "pods"])]
     List {
         #[arg(short, long, value_enum, default_value_t)]
@@ -55,7 +55,7 @@ enum Command {
         #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
         command: Vec<OsString>,
     },
-    /// Print the log of a node's agent
+    /// Print the log of a node's agent, or that of `ingress`
     Logs { node: String },
     /// Remove the lab, and end all that runs in it
     Down,
@@ -199,6 +199,9 @@ impl Up {
         };
         let families = self.families.list();
         let inputs = manifests::load(&self.paths)?;
+        // Without settings of the user's own, what the manifests ask for is meant to work.
+        let is_policy = |manifest: &Manifest| manifest.kind == "HTTPPolicy";
+        settings.http_policy.enabled |= self.config.is_none() && manifests::parse(&inputs)?.iter().any(is_policy);
         Ok(Plan { name: name.into(), nodes: self.nodes.into(), families, settings, inputs })
     }
 }

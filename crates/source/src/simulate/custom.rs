@@ -1,12 +1,13 @@
-//! podwire's and MetalLB's resources, and Secrets. Their form is checked here, where lines are known, and their
-//! values by [`crate::wire`], as in a cluster.
+//! podwire's and MetalLB's resources, the HTTP kinds, and Secrets. Their form is checked here, where lines are
+//! known, and their values by [`crate::wire`], as in a cluster.
 
 use k8s_openapi::ByteString;
 use podwire_model::balancer::Resource;
 use podwire_model::cluster::Object;
 use podwire_model::{Kind, ObjectName};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
+use super::http;
 use super::shape::Shape::{self, Fields, Flag, LargeNumber, List, Text, Unchecked};
 use super::shape::{SELECTOR, TEXTS};
 use super::values::Meta;
@@ -78,7 +79,7 @@ const POD_POOL: Shape = Fields(&[
 #[derive(Debug, Clone)]
 pub(super) struct Custom {
     pub kind: Kind,
-    spec: Value,
+    pub spec: Value,
     status: Value,
     pub misspellings: Vec<Error>,
 }
@@ -94,9 +95,12 @@ impl Custom {
             "Community" => (Kind::Community, COMMUNITIES),
             "PodPool" => (Kind::PodPool, POD_POOL),
             "PodBlock" => (Kind::PodBlock, Unchecked),
-            _ => return None,
+            _ => http::shape(kind)?,
         };
         let read = || {
+            if kind == Kind::Ingress {
+                http::check_annotations(root)?;
+            }
             let mut misspellings = Vec::new();
             let spec = shape.read(&root.get("spec")?, &mut misspellings)?;
             Ok(Custom { kind, spec, status: root.get("status")?.json(), misspellings })
@@ -108,26 +112,31 @@ impl Custom {
         wire::without_nulls(&json!({"metadata": meta.json(), "spec": self.spec, "status": self.status}))
     }
 
-    /// The Secret that it names, if it is a peer.
-    pub fn secret(&self, meta: &Meta) -> Option<ObjectName> {
-        let Object::Balancing(resource) = wire::read(self.kind, Encoded::Json(&self.json(meta))).object?
-        else {
-            return None;
-        };
-        let Resource::Peer(peer) = *resource else { return None };
-        peer.password_secret
+    /// Those that it names.
+    pub fn secrets(&self, meta: &Meta) -> Vec<ObjectName> {
+        if self.kind != Kind::BGPPeer {
+            return Vec::new(); // SECRETS
+        }
+        match wire::read(self.kind, Encoded::Json(&self.json(meta))).object {
+            Some(Object::Balancing(resource)) => match *resource {
+                Resource::Peer(peer) => Vec::from_iter(peer.password_secret),
+                _ => Vec::new(),
+            },
+            _ => Vec::new(),
+        }
     }
 }
 
-/// A Secret, with nothing but its password. Most are meant for other programs, so none is refused.
-pub(super) fn secret(manifest: &Manifest) -> Option<(ObjectName, Value)> {
+/// A Secret's name and data. Most are meant for other programs, so none is refused.
+pub(super) fn secret(manifest: &Manifest) -> Option<(ObjectName, Map<String, Value>)> {
     if manifest.kind != "Secret" || manifest.group.as_ref().is_some_and(|group| !group.is_empty()) {
         return None;
     }
     let root = manifest.root();
     let name = Meta::read(&root, true).ok()?.name;
-    let plain = root.text("stringData.password").ok()?.map(|text| json!(ByteString(text.into_bytes())));
-    let password = plain.or_else(|| Some(root.get("data.password").ok()?.json()));
-    let metadata = json!({"name": name.name, "namespace": name.namespace});
-    Some((name, json!({"metadata": metadata, "data": {"password": password}})))
+    let encoded = root.entries("data").ok()?.into_iter().map(|(key, value)| (key.into(), value.json()));
+    let plain = root.entries("stringData").ok()?.into_iter().filter_map(|(key, value)| {
+        Some((key.into(), json!(ByteString(value.text("").ok()??.into_bytes()))))
+    });
+    Some((name, encoded.chain(plain).collect()))
 }

@@ -61,7 +61,7 @@ impl Layout {
         )
     }
 
-    fn ranges(&self, v4: (Ipv4Addr, u8), v6: (Ipv6Addr, u8)) -> Vec<IpNet> {
+    pub(super) fn ranges(&self, v4: (Ipv4Addr, u8), v6: (Ipv6Addr, u8)) -> Vec<IpNet> {
         let range = |family: &Family| match family {
             Family::V4 => IpNet::new_assert(v4.0.into(), v4.1),
             Family::V6 => IpNet::new_assert(v6.0.into(), v6.1),

@@ -7,6 +7,7 @@ mod allocate;
 mod custom;
 mod facts;
 mod hints;
+mod http;
 mod layout;
 mod node;
 mod objects;
@@ -25,9 +26,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use podwire_model::addr::offset;
-use podwire_model::{Name, ObjectName, ObjectRef, Protocol};
+use podwire_model::{Kind, Name, ObjectName, ObjectRef, Protocol};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 pub use allocate::Allocation;
 pub use layout::{DEFAULT_MTU, Layout, MAX_NODES};
@@ -48,7 +49,11 @@ pub struct Simulation {
     /// Each with its place in the order of creation.
     resources: BTreeMap<Id, (u32, Arc<Resource>)>,
     created: u32,
-    secrets: BTreeMap<ObjectName, Value>,
+    /// The data of each, in base64.
+    secrets: BTreeMap<ObjectName, Map<String, Value>>,
+    default_certificate: Option<ObjectName>,
+    /// Those that are served, each with its place in the ranges of their addresses.
+    gateways: BTreeMap<ObjectName, u32>,
     /// Machines whose Node object was deleted.
     absent: BTreeSet<Name>,
     /// The scheduler's place in its round.
@@ -79,6 +84,8 @@ impl Simulation {
             resources: BTreeMap::new(),
             created: 0,
             secrets: BTreeMap::new(),
+            default_certificate: None,
+            gateways: BTreeMap::new(),
             absent: BTreeSet::new(),
             turn: 0,
             born: 0,
@@ -123,7 +130,7 @@ impl Simulation {
         }
         let named = next.named_secrets();
         for secret in secrets {
-            let counts = if named.contains(&secret) { &mut applied.used } else { &mut applied.skipped };
+            let counts = if named.contains_key(&secret) { &mut applied.used } else { &mut applied.skipped };
             *counts.entry("Secret".into()).or_default() += 1;
         }
         next.settle(&mut errors);
@@ -154,12 +161,16 @@ impl Simulation {
         Ok(found)
     }
 
-    fn named_secrets(&self) -> BTreeSet<ObjectName> {
-        let named = self.resources.values().filter_map(|(_, resource)| match &resource.spec {
-            Spec::Custom(custom) => custom.secret(&resource.meta),
-            _ => None,
-        });
-        named.collect()
+    /// Each with whether a BGPPeer names it.
+    fn named_secrets(&self) -> BTreeMap<ObjectName, bool> {
+        let mut named = BTreeMap::from_iter(self.default_certificate.clone().map(|name| (name, false)));
+        for (_, resource) in self.resources.values() {
+            let Spec::Custom(custom) = &resource.spec else { continue };
+            for secret in custom.secrets(&resource.meta) {
+                *named.entry(secret).or_default() |= custom.kind == Kind::BGPPeer;
+            }
+        }
+        named
     }
 
     pub fn layout(&self) -> &Layout {

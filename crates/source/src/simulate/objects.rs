@@ -59,8 +59,13 @@ impl Simulation {
                 Spec::Namespace | Spec::Node(_) | Spec::Endpoints(_) | Spec::Workload(_) => {}
             }
         }
-        let secrets = self.named_secrets().into_iter().filter_map(|name| self.secrets.get(&name));
-        objects.extend(secrets.map(|secret| (Kind::Secret, secret.clone())));
+        for (name, is_peers) in self.named_secrets() {
+            let Some(mut data) = self.secrets.get(&name).cloned() else { continue };
+            // An agent gets only a password, and the proxy none.
+            data.retain(|key, _| (key == "password") == is_peers);
+            let metadata = json!({"name": name.name, "namespace": name.namespace});
+            objects.push((Kind::Secret, json!({"metadata": metadata, "data": data})));
+        }
         objects.iter_mut().for_each(|(_, object)| values::drop_nulls(object));
         objects
     }

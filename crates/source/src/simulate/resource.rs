@@ -38,8 +38,10 @@ const KINDS: [Names; 16] = [
     ("ClusterNetworkPolicy", "policy.networking.k8s.io", &["clusternetworkpolicies", "cnp"]),
 ];
 
-/// The same for load balancers, BGP and pod pools.
-const EXTRA_KINDS: [Names; 8] = [
+const GATEWAY_GROUP: &str = "gateway.networking.k8s.io";
+
+/// The same for load balancers, BGP, pod pools and HTTP.
+const EXTRA_KINDS: [Names; 16] = [
     ("IPAddressPool", GROUP, &["ipaddresspools"]),
     ("L2Advertisement", GROUP, &["l2advertisements"]),
     ("BGPAdvertisement", GROUP, &["bgpadvertisements"]),
@@ -48,6 +50,14 @@ const EXTRA_KINDS: [Names; 8] = [
     ("Secret", "", &["secrets"]),
     ("PodPool", GROUP, &["podpools"]),
     ("PodBlock", GROUP, &["podblocks"]),
+    ("Ingress", "networking.k8s.io", &["ingresses", "ing"]),
+    ("IngressClass", "networking.k8s.io", &["ingressclasses"]),
+    ("GatewayClass", GATEWAY_GROUP, &["gatewayclasses", "gc"]),
+    ("Gateway", GATEWAY_GROUP, &["gateways", "gtw"]),
+    ("HTTPRoute", GATEWAY_GROUP, &["httproutes"]),
+    ("GRPCRoute", GATEWAY_GROUP, &["grpcroutes"]),
+    ("ReferenceGrant", GATEWAY_GROUP, &["referencegrants", "refgrant"]),
+    ("HTTPPolicy", GROUP, &["httppolicies"]),
 ];
 
 fn all_kinds() -> impl Iterator<Item = Names> {
@@ -113,6 +123,7 @@ fn is_metallbs_too(kind: &str) -> bool {
 fn is_namespaced(kind: &str, metallbs: bool) -> bool {
     match kind {
         "Namespace" | "Node" | "ServiceCIDR" | "ClusterNetworkPolicy" | "PodPool" | "PodBlock" => false,
+        "IngressClass" | "GatewayClass" => false,
         _ => metallbs || !is_metallbs_too(kind),
     }
 }
@@ -140,7 +151,7 @@ pub(super) enum Spec {
 pub(super) fn read(manifest: &Manifest) -> Result<Option<(Id, Resource)>> {
     let root = manifest.root();
     let known = all_kinds().find(|(kind, ..)| kind.eq_ignore_ascii_case(&manifest.kind));
-    // Secrets are kept apart, since only those count that a peer names.
+    // Secrets are kept apart, since only those count that something names.
     let Some((kind, group, _)) = known.filter(|(kind, ..)| *kind != "Secret") else { return Ok(None) };
     let metallbs = is_metallbs_too(kind) && manifest.group.as_deref() == Some(METALLB_GROUP);
     // The groups of custom resources have a dot. Any other is an old or mistaken name for ours.

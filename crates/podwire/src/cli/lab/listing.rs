@@ -1,15 +1,16 @@
 //! How a lab, and a change to it, are shown.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 
-use podwire_lab::{Description, PodSummary, ServiceSummary};
+use podwire_lab::{Description, PodSummary, ServiceSummary, UrlSummary};
 use podwire_model::ObjectName;
 use podwire_source::simulate::Applied;
 
 use crate::cli::page::{DOUBTFUL, FAINT, GOOD, Page, Text};
 
 /// Kinds that concern the network, and that a lab accepts without acting on them.
-const NOT_ENFORCED: [&str; 3] = ["AdminNetworkPolicy", "BaselineAdminNetworkPolicy", "Ingress"];
+const NOT_ENFORCED: [&str; 2] = ["AdminNetworkPolicy", "BaselineAdminNetworkPolicy"];
 
 /// As `lab exec` takes it.
 pub fn short(name: &ObjectName) -> String {
@@ -25,6 +26,19 @@ pub fn tables(page: &mut Page, lab: &Description) {
         page.table(&["POD", "NODE", "STATE", "ADDRESSES", "PORTS"], lab.pods.iter().map(pod).collect());
     }
     page.table(&["SERVICE", "CLUSTER-IP", "PORTS"], lab.services.iter().map(service).collect());
+    if !lab.urls.is_empty() {
+        let row = |it: &UrlSummary| {
+            let route = format!("{} {}", it.route.kind, short(&it.route.name));
+            vec![Text::plain(url(it, &it.host)), Text::list(&it.addresses), Text::plain(route)]
+        };
+        page.table(&["URL", "ADDRESSES", "ROUTE"], lab.urls.iter().map(row).collect());
+    }
+}
+
+fn url(UrlSummary { tls, port, path, .. }: &UrlSummary, host: &str) -> String {
+    let (scheme, usual) = if *tls { ("https", 443) } else { ("http", 80) };
+    let port = if *port == usual { String::new() } else { format!(":{port}") };
+    format!("{scheme}://{host}{port}{path}")
 }
 
 fn pod(pod: &PodSummary) -> Vec<Text> {
@@ -72,6 +86,19 @@ pub fn outcome(page: &mut Page, applied: &Applied) {
 
 /// A command to try first.
 pub fn suggestion(lab: &Description, flag: &str) -> Option<String> {
+    lab.urls.iter().find_map(|url| from_outside(url, flag)).or_else(|| between_pods(lab, flag))
+}
+
+/// Only for a URL that a shell takes as it is.
+fn from_outside(summary: &UrlSummary, flag: &str) -> Option<String> {
+    let url = url(summary, &summary.host.replace('*', "any"));
+    let to = SocketAddr::new(*summary.addresses.first()?, summary.port);
+    let options = if summary.tls { "-sk" } else { "-s" };
+    (url.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/:.-_".contains(&byte)))
+        .then(|| format!("podwire lab exec{flag} outside -- curl {options} --connect-to ::{to} {url}"))
+}
+
+fn between_pods(lab: &Description, flag: &str) -> Option<String> {
     let (service, port) = (lab.services.iter())
         .filter(|service| !service.cluster_ips.is_empty() && service.name.name != "kube-dns")
         .flat_map(|service| service.ports.iter().map(move |port| (&service.name, port)))

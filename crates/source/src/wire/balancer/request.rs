@@ -45,6 +45,7 @@ impl Request {
             uid: meta.uid.as_str().into(),
             version: meta.resource_version.as_str().into(),
             assigned,
+            hostnames: Vec::new(),
             class: Some(Name::from(spec.load_balancer_class)).filter(|class| !class.is_empty()),
             labels: meta.labels.iter().collect(),
             selector: spec.selector.into_iter().collect(),
