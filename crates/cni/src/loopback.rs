@@ -18,7 +18,6 @@ impl Plugin for Loopback {
     }
 
     fn add(&self, config: &Config, target: &Target) -> Result<Report> {
-        validate(config)?;
         let previous = config.previous_result()?;
         let mut pod = target.open()?.rtnl;
         pod.set_up(LOOPBACK_INDEX)?;
@@ -47,6 +46,7 @@ impl Plugin for Loopback {
     }
 }
 
+/// For `cni check` alone. ADD must keep taking any key, as the `loopback` that the agent installs always has.
 pub fn validate(config: &Config) -> Result<()> {
     refuse_others(config, TYPE, &[], &[])
 }

@@ -117,6 +117,19 @@ impl Nat {
         self.restore(removals.chain([format!("-F {name}"), format!("-X {name}")]))
     }
 
+    /// Removes one rule that leads to a chain, and the chain unless another of `entry`'s chain does too.
+    pub fn withdraw(&self, name: &str, entry: &Rule) -> Result<()> {
+        if self.has(entry)? {
+            self.insist(&entry.arguments("-D"))?;
+        }
+        let (listed, jump) = (self.ask(&["-S", &entry.chain])?.unwrap_or_default(), format!(" -j {name}"));
+        if listed.lines().any(|line| line.ends_with(&jump)) {
+            Ok(())
+        } else {
+            self.remove(name, &entry.chain)
+        }
+    }
+
     fn has(&self, rule: &Rule) -> Result<bool> {
         Ok(self.ask(&rule.arguments("-C"))?.is_some())
     }

@@ -48,11 +48,33 @@ pub fn remove(owner: Owner) -> Result<()> {
     let name = owner.chain("CNI-");
     let [v4, v6] =
         Family::BOTH.map(|family| Nat::find(family).map_or(Ok(()), |nat| nat.remove(&name, IPTABLES_ENTRY)));
-    v4.and(v6).and(remove_from_nftables(|nft| {
-        let mut edit = Edit::of(TABLE);
-        edit.delete_rules(PODS, &own_rules(nft, owner)?);
-        nft.edit(edit)
-    }))
+    v4.and(v6).and(remove_from_nftables(|nft| remove_own_rules(nft, owner)))
+}
+
+/// Undoes [`add`], also one that failed. In iptables, all of a container's interfaces share one chain.
+pub fn withdraw(backend: Backend, owner: Owner, address: IpNet) -> Result<()> {
+    if backend == Backend::Nftables {
+        return remove_from_nftables(|nft| remove_own_rules(nft, owner));
+    }
+    let nat = Nat::find(Family::of_range(address));
+    nat.map_or(Ok(()), |nat| nat.withdraw(&owner.chain("CNI-"), &entry(owner, address)))
+}
+
+fn remove_own_rules(nft: &mut Nft, owner: Owner) -> Result<()> {
+    let mut edit = Edit::of(TABLE);
+    edit.delete_rules(PODS, &own_rules(nft, owner)?);
+    nft.edit(edit)
+}
+
+/// From nftables alone. Says whether the network has any rules there.
+pub(super) fn remove_orphans(nft: &mut Nft, network: &str, dry_run: bool) -> Result<bool> {
+    let (tag, mut edit) = (network_tag(network), Edit::of(TABLE));
+    let rules = nft.listed(TABLE, PODS, |comment| comment.starts_with(&tag))?;
+    if !dry_run {
+        edit.delete_rules(PODS, &rules);
+        nft.edit(edit)?;
+    }
+    Ok(!rules.is_empty())
 }
 
 fn chain(owner: Owner, address: IpNet) -> iptables::Chain {
@@ -64,9 +86,14 @@ fn chain(owner: Owner, address: IpNet) -> iptables::Chain {
         // First, because the chain may be there already, for another of the pod's subnets.
         rule(&name, format!("-d {}", address.trunc()), "ACCEPT").first(),
         rule(&name, format!("! -d {multicast}"), "MASQUERADE"),
-        rule(IPTABLES_ENTRY, format!("-s {}", address.addr()), &name),
+        entry(owner, address),
     ];
     iptables::Chain { name, rules }
+}
+
+fn entry(owner: Owner, address: IpNet) -> iptables::Rule {
+    let rule = iptables::Rule::new(IPTABLES_ENTRY, &format!("-s {}", address.addr()));
+    rule.comment(&owner.description()).jump(&owner.chain("CNI-"))
 }
 
 fn own_rules(nft: &mut Nft, owner: Owner) -> Result<Vec<Listed>> {
@@ -75,7 +102,11 @@ fn own_rules(nft: &mut Nft, owner: Owner) -> Result<Vec<Listed>> {
 }
 
 fn tag(Owner { network, container, interface }: Owner) -> String {
-    format!("{}-{}", hashed("", &[network], 16), hashed("", &[interface, ":", container], 16))
+    network_tag(network) + &hashed("", &[interface, ":", container], 16)
+}
+
+fn network_tag(network: &str) -> String {
+    hashed("", &[network], 16) + "-"
 }
 
 fn multicast(family: Family) -> IpNet {

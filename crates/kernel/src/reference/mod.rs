@@ -4,6 +4,7 @@
 
 mod iptables;
 pub mod masquerade;
+pub mod orphans;
 pub mod ports;
 pub mod spoofing;
 

@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::thread;
 use std::time::Duration;
 
+use podwire_cni::Code;
 use podwire_cni::reference::{TYPES, faults};
 use serde_json::{Value, json};
 
@@ -39,6 +40,7 @@ fn cni_2_to_10_all_five_speak_the_protocol() {
             assert!(String::from_utf8_lossy(&call("").output().stderr).contains(name));
             if name == "loopback" {
                 assert_eq!(call("ADD").set("cniVersion", "0.2.0").succeeds()["cniVersion"], "0.2.0");
+                call("ADD").set("mtu", "1500").succeeds();
             }
             call("ADD").env("CNI_IFNAME", "").fails(4, "CNI_IFNAME");
             call("ADD").set("name", "../up").fails(7, "network name");
@@ -104,7 +106,6 @@ fn cni_8_a_key_that_is_not_supported_is_named_and_keeps_no_pod_from_ending() {
         (ipam(json!({ "routes": [{ "dst": "0.0.0.0/0", "via": "10.244.1.9" }] })), "ipam.routes.0.via"),
         (portmap(json!({ "conditionsV4": ["tcp", "sport", "9"] })), "conditionsV4"),
         (bandwidth(json!({ "shapedSubnets": ["10.0.0.0/8"] })), "shapedSubnets"),
-        (json!({ "type": "loopback", "mtu": 1500 }), "mtu"),
     ];
     on_host(|| {
         for (plugin, key) in &table {
@@ -231,6 +232,34 @@ fn cni_11_a_failed_add_and_a_del_without_the_namespace_leave_nothing() {
         Call::new("DEL", "a", &plugin).env("CNI_NETNS", "").succeeds();
         assert_no_pod_is_left();
     });
+}
+
+#[test]
+fn cni_11_a_failed_add_takes_nothing_from_a_living_pod() {
+    for ours in [&TYPES[..], &["bridge"]] {
+        on_host(|| {
+            let plugin = with(bridge(2), json!({ "ipMasq": true, "macspoofchk": true }));
+            use_plugins(&[]);
+            Call::new("ADD", "a", &plugin).succeeds();
+            use_plugins(ours);
+            let rules = "iptables -t nat -S; ip6tables -t nat -S; nft list ruleset bridge";
+            let state = || sh(&format!("{rules}; ls {LEASES}; ip -brief link | cut -d ' ' -f 1"));
+            let before = state();
+            let code = if ours.len() == 1 { 999 } else { Code::AlreadyAttached as u32 };
+            Call::new("ADD", "b", &plugin).env("CNI_CONTAINERID", "a").fails(code, "duplicate allocation");
+            assert_eq!(state(), before);
+
+            // A second interface, which shares the first one's chain, and fails for want of ip6tables.
+            sh("mkdir /run/v4; ln -s $(command -v iptables) $(command -v iptables-restore) /run/v4");
+            let keys = json!({ "isGateway": true, "isDefaultGateway": false, "ipMasqBackend": "iptables" });
+            let second = Call::new("ADD", "a", &with(plugin.clone(), keys)).env("CNI_IFNAME", "eth1");
+            second.env("PATH", "/run/v4").fails(2, "ipMasqBackend");
+            let lines = |text: &str| BTreeSet::from_iter(text.lines().map(String::from));
+            assert_eq!(Vec::from_iter(lines(&before).difference(&lines(&state()))), [""; 0]);
+            assert!(!state().contains("10.244.1.3") && !state().contains("eth1"), "{}", state());
+            assert_eq!(tcp_source("a", "192.168.77.1:80", OUTSIDE), "192.168.77.11");
+        });
+    }
 }
 
 #[test]

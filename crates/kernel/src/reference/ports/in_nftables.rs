@@ -1,5 +1,6 @@
 //! Host ports as nftables rules, each with its container's id as its comment.
 
+use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use podwire_model::Family;
@@ -63,6 +64,25 @@ pub fn remove(family: Family, owner: Owner) -> Result<()> {
         }
         nft.edit(edit)
     })
+}
+
+/// Says whether these containers have any rules.
+pub fn remove_orphans(
+    nft: &mut Nft,
+    family: Family,
+    containers: &BTreeSet<String>,
+    dry_run: bool,
+) -> Result<bool> {
+    let table = SharedTable::of(family, TABLE);
+    let (mut edit, mut found) = (Edit::of(table), false);
+    for chain in [PORTS, PORTS_BY_ADDRESS, MASQUERADE] {
+        let rules = nft.listed(table, chain, |comment| {
+            containers.iter().any(|id| Rule::comment_stands_for(comment, id))
+        })?;
+        found |= !rules.is_empty();
+        edit.delete_rules(chain, &rules);
+    }
+    if dry_run { Ok(found) } else { nft.edit(edit).map(|()| found) }
 }
 
 fn meeting(rule: Rule, &Condition { of_source, negated, range }: &Condition) -> Rule {

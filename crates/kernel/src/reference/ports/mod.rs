@@ -10,6 +10,7 @@ use podwire_model::capabilities::HostPort;
 use podwire_model::probe::Way;
 use podwire_model::{Family, Protocol};
 
+pub(super) use self::in_nftables::remove_orphans;
 use super::Owner;
 use crate::Result;
 use crate::conntrack::{Conntrack, Flow};
