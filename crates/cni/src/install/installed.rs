@@ -8,7 +8,7 @@ use podwire_model::blocks::RETURNED_FILE;
 use podwire_model::control::SOCKET_FILE;
 use podwire_model::takeover::CLAIM;
 
-use super::CONFIGURATION_FILE;
+use super::{CONFIGURATION_FILE, aside};
 use crate::protocol::Error;
 use crate::{native, records, reference};
 
@@ -28,6 +28,8 @@ pub struct Directories {
 #[derive(Default)]
 pub struct Installed {
     pub configuration: Vec<PathBuf>,
+    /// The names under which configurations that podwire has set aside are to be put back.
+    pub displaced: Vec<PathBuf>,
     /// A directory comes after its files, and only if it holds no others.
     pub state: Vec<PathBuf>,
     /// The names in the directory of programs under which `podwire cni install` has kept an original.
@@ -42,6 +44,10 @@ impl Installed {
     pub fn find(dirs: &Directories) -> Installed {
         let mut found = Installed::default();
         found.configuration = found.named(&dirs.conf, |name| name == CONFIGURATION_FILE);
+        // A directory that cannot be listed has just been reported.
+        if found.errors.is_empty() {
+            found.displaced = found.list(&dirs.conf).iter().filter_map(|it| aside::vacant_name(it)).collect();
+        }
         for network in found.list(&dirs.host_local) {
             let claims = found.list(&network).into_iter().filter(|file| is_claim(file));
             found.state.extend(claims);

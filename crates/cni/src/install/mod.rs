@@ -1,5 +1,6 @@
 //! Puts the plugin where a runtime looks for it. Binaries go first: a configuration without them is broken.
 
+mod aside;
 mod installed;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::linkat;
 use serde_json::{Map, Value, json};
 
+pub use self::aside::{ASIDE, put_back, set_aside};
 pub use self::installed::{Directories, Installed, LOCK_FILE};
 use crate::protocol::{Error, Result, warn};
 use crate::{files, loopback, native};

@@ -1,13 +1,14 @@
 //! The devices and rules of an earlier network: what there is, how it lives beside podwire, and its removal.
 
 mod bridge;
+pub mod legacy;
 mod rules;
 
 use ipnet::IpNet;
 use podwire_model::host::{FLANNEL_DEVICE, FLANNEL_IPV6_DEVICE, TUNNEL_DEVICE};
 
 pub use self::bridge::Bridge;
-pub use self::rules::{OldRules, Owners};
+pub use self::rules::{MARK_CHAIN, OldRules, Owners};
 use crate::Result;
 use crate::route::{Link, Rtnl};
 

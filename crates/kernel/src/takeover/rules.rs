@@ -27,6 +27,10 @@ const KUBE_PROXY_CHAINS: [&str; 8] = [
     "PROXY-CANARY",
 ];
 const KUBE_PROXY_PREFIXES: [&str; 6] = ["SVC-", "SVL-", "EXT-", "XLB-", "FW-", "SEP-"];
+/// Other programs have kube-proxy masquerade for them by this chain, as portmap's `externalSetMarkChain` does.
+pub const MARK_CHAIN: &str = "KUBE-MARK-MASQ";
+/// Masquerades what has the mark.
+const MASQUERADE_CHAIN: &str = "KUBE-POSTROUTING";
 /// portmap has these once for all networks.
 const HOST_PORT_CHAINS: [&str; 3] = ["CNI-HOSTPORT-DNAT", "CNI-HOSTPORT-SETMARK", "CNI-HOSTPORT-MASQ"];
 
@@ -37,11 +41,15 @@ pub struct Owners<'a> {
     pub kube_proxy: bool,
     /// The names of CNI configurations, by which `portmap` and `bridge` mark their rules.
     pub networks: &'a [String],
+    /// A CNI configuration that stays, and names [`MARK_CHAIN`].
+    pub marking: Option<&'a str>,
 }
 
 pub struct OldRules {
     socket: Socket,
     shares: Vec<Share>,
+    /// What stays though it is an owner's, in words.
+    spared: Vec<String>,
 }
 
 /// What goes of one table.
@@ -66,7 +74,7 @@ impl OldRules {
     pub fn find(owners: Owners) -> Result<OldRules> {
         let socket =
             Socket::open(netlink_sys::protocols::NETLINK_NETFILTER).trying_to("open a netfilter socket")?;
-        let mut old = OldRules { socket, shares: Vec::new() };
+        let mut old = OldRules { socket, shares: Vec::new(), spared: Vec::new() };
         let own_tables = FLANNEL_TABLES.iter().filter(|_| owners.flannel);
         let own_tables: Vec<_> = own_tables.chain(owners.kube_proxy.then_some(&"kube-proxy")).collect();
         for family in Family::BOTH {
@@ -79,7 +87,11 @@ impl OldRules {
                 let whole = own_tables.contains(&&table);
                 let mut share = Share { family, table, whole, chains: chains.collect(), rules: Vec::new() };
                 if !whole && !share.chains.is_empty() {
-                    share.narrow(owners, old.rules(family, table, owners)?);
+                    let user = share.narrow(owners, old.rules(family, table, owners)?);
+                    old.spared.extend(user.map(|user| {
+                        let (table, user) = (share.title(), Printable(&user));
+                        format!("neither {MARK_CHAIN} nor {MASQUERADE_CHAIN} of {table}: {user} needs them")
+                    }));
                 }
                 old.shares.extend((!share.chains.is_empty() || !share.rules.is_empty()).then_some(share));
             }
@@ -88,9 +100,8 @@ impl OldRules {
     }
 
     pub fn describe(&self) -> impl Iterator<Item = String> {
-        self.shares.iter().map(|share| {
-            let family = if share.family == Family::V4 { "ip" } else { "ip6" };
-            let table = format!("the table {family} {}", share.table);
+        let going = self.shares.iter().map(|share| {
+            let table = share.title();
             let makers =
                 share.chains.iter().filter_map(|name| name.split('-').next()).collect::<BTreeSet<_>>();
             let names: Vec<_> = makers.iter().map(|maker| format!("{maker}-*")).collect();
@@ -100,7 +111,8 @@ impl OldRules {
                 1 => format!("the chain {} of {table}", Printable(share.chains.first().map_or("", |it| it))),
                 count => format!("{count} chains ({}) of {table}", names.join(", ")),
             }
-        })
+        });
+        going.chain(self.spared.iter().cloned())
     }
 
     /// In one transaction. Open connections keep their translation, which conntrack holds.
@@ -118,12 +130,12 @@ impl OldRules {
 
     fn rules(&mut self, family: Family, table: &str, owners: Owners) -> Result<Vec<Rule>> {
         let flannels = FLANNEL_COMMENTS.iter().filter(|_| owners.flannel).map(|&it| it.to_owned());
-        let plugins = owners.networks.iter().map(|name| format!("name: \"{name}\" id: "));
+        let plugins = owners.networks.iter().map(|name| signature(name));
         let comments: Vec<String> = flannels.chain(plugins).collect();
         self.list(family, libc::NFT_MSG_GETRULE, Some(table), |reply| {
             let rule = RuleAttrs::new(reply);
             // A comment is user data or a match, as the version of iptables has it.
-            let has = |comment: &String| reply.windows(comment.len()).any(|it| it == comment.as_bytes());
+            let has = |comment: &String| contains(reply, comment);
             let (chain, handle) = (text(rule.get_chain().ok()?), rule.get_handle().ok()?);
             Some(Rule { chain, handle, target: target(reply), signed: comments.iter().any(has) })
         })
@@ -146,8 +158,12 @@ impl OldRules {
 }
 
 impl Share {
-    /// From all of the table's chains and rules to the owners'.
-    fn narrow(&mut self, owners: Owners, mut rules: Vec<Rule>) {
+    fn title(&self) -> String {
+        format!("the table {} {}", if self.family == Family::V4 { "ip" } else { "ip6" }, self.table)
+    }
+
+    /// From all of the table's chains and rules to the owners'. Returns for whom [`MARK_CHAIN`] stays.
+    fn narrow(&mut self, owners: Owners, mut rules: Vec<Rule>) -> Option<String> {
         let of_kube_proxy = |name: &str| {
             KUBE_PROXY_CHAINS.contains(&name) || KUBE_PROXY_PREFIXES.iter().any(|it| name.starts_with(it))
         };
@@ -162,9 +178,18 @@ impl Share {
                     || owners.kube_proxy && name.strip_prefix("KUBE-").is_some_and(of_kube_proxy)
             }
         });
+        let stays = |rule: &&Rule| !rule.signed && !self.chains.contains(&rule.chain);
+        let marking = rules.iter().filter(stays).find(|rule| rule.target.as_deref() == Some(MARK_CHAIN));
+        let user =
+            owners.marking.map(String::from).or(marking.map(|rule| format!("the chain {}", rule.chain)));
+        let user = user.filter(|_| self.chains.contains(MARK_CHAIN));
+        if user.is_some() {
+            self.chains.retain(|name| name != MARK_CHAIN && name != MASQUERADE_CHAIN);
+        }
         let goes = |chain: &String| self.chains.contains(chain);
         rules.retain(|rule| !goes(&rule.chain) && (rule.signed || rule.target.as_ref().is_some_and(goes)));
         self.rules = rules;
+        user
     }
 
     /// A chain can go only once it is empty and nothing leads to it.
@@ -197,6 +222,15 @@ impl Share {
             });
         }
     }
+}
+
+/// What `portmap` and `bridge` put in the comments of a network's rules.
+pub(super) fn signature(network: &str) -> String {
+    format!("name: \"{network}\" id: ")
+}
+
+pub(super) fn contains(bytes: &[u8], text: &str) -> bool {
+    bytes.windows(text.len()).any(|it| it == text.as_bytes())
 }
 
 /// The chain that a rule jumps or goes to, which is its last expression's business.

@@ -47,6 +47,11 @@ impl Takeover {
         self.bridge.as_ref().map_or(&[], |bridge| &bridge.pods)
     }
 
+    /// A sandbox such as gVisor takes its address off its interface, so any of host-local's may be in use then.
+    fn has_blank_ports(&self) -> bool {
+        self.bridge.as_ref().is_some_and(|bridge| !bridge.blank_ports.is_empty())
+    }
+
     fn finish(&mut self) {
         *self = Takeover { finished: true, tunnel_mac: self.tunnel_mac, ..Takeover::default() };
     }
@@ -93,7 +98,7 @@ impl Reconciler {
         let tunnels: Vec<Link> = tunnels.into_iter().map(|(link, _)| link).collect();
         let mut configurations = Vec::new();
         if !others.is_empty() || self.takeover.is_underway() {
-            configurations = Configuration::all_in(&self.around.options.cni_conf_dir);
+            configurations = Configuration::all_in(&self.around.options.cni_conf_dir, &fabric.pod_ranges);
         }
         let bridge = old_bridge(others, &configurations, &fabric.pod_ranges)?;
         if !self.takeover.is_underway() {
@@ -104,7 +109,7 @@ impl Reconciler {
             let backend = record.lease.as_ref().map_or("host routes", |lease| &lease.backend);
             tracing::info!("taking this node over from a flannel-style network ({backend})");
             self.takeover.record = Some(record);
-            configurations = Configuration::all_in(&self.around.options.cni_conf_dir);
+            configurations = Configuration::all_in(&self.around.options.cni_conf_dir, &fabric.pod_ranges);
         }
         // Another bridge on the node, such as podman's, is none of this network's.
         let name = bridge.as_ref().map_or(DEFAULT_BRIDGE, |(link, _)| &link.name);
@@ -120,8 +125,8 @@ impl Reconciler {
     fn follow_old_pods(&mut self, bridge: Option<Bridge>) {
         let before = self.takeover.old_pods().to_vec();
         self.takeover.bridge = bridge;
-        let now = self.takeover.old_pods();
-        self.leftovers.spare(now.iter().copied());
+        let (now, unseen) = (self.takeover.old_pods(), self.unseen_pods());
+        self.leftovers.spare(now.iter().copied().chain(unseen));
         if before != now {
             self.leftovers.sweep(before.into_iter().filter(|address| !now.contains(address)));
             self.compiler.set_old_pods(now);
@@ -137,8 +142,7 @@ impl Reconciler {
 
     /// Runs twice a second. No notice tells when a pod that is being wired gets its address.
     pub(super) fn tick_takeover(&mut self) {
-        self.inspections.suspected |= self.faults.has(Part::Takeover)
-            || self.takeover.bridge.as_ref().is_some_and(|bridge| !bridge.blank_ports.is_empty());
+        self.inspections.suspected |= self.faults.has(Part::Takeover) || self.takeover.has_blank_ports();
     }
 
     pub(super) fn admit_old_network(&self, layout: &mut Layout) {
@@ -156,7 +160,7 @@ impl Reconciler {
     /// Says whether this file, which the runtime would take in place of podwire's, was the old network's.
     pub(super) fn set_old_configuration_aside(&self, path: &Path) -> bool {
         let old = self.takeover.configurations.iter().find(|it| it.path == path);
-        let renamed = old.is_some_and(|old| old.set_aside().is_ok());
+        let renamed = old.is_some_and(|old| podwire_cni::install::set_aside(&old.path).is_ok());
         if renamed {
             tracing::info!("set {} aside, because it sorts first", Printable(&path.to_string_lossy()));
         }

@@ -139,6 +139,20 @@ fn an_error_stops_nothing_else_and_podwire_can_come_back() {
 }
 
 #[test]
+fn a_configuration_that_was_set_aside_is_put_back_unless_its_name_is_taken() {
+    let lab = lab().nodes(1).start_hosts().unwrap();
+    let files =
+        "cd cni-conf; echo old | tee a.conflist.before-podwire b.conf.before-podwire; echo new >b.conf";
+    on_node(&lab, 0, files);
+    let state = || on_node(&lab, 0, "cd cni-conf; grep . *");
+    let before = state();
+    assert!(report(&lab, 0, &["--dry-run"])["removed"].to_string().contains("a.conflist"));
+    assert_eq!(state(), before);
+    assert_eq!(report(&lab, 0, &[])["ok"], true);
+    assert_eq!(state(), "a.conflist:old\nb.conf:new\nb.conf.before-podwire:old\n");
+}
+
+#[test]
 fn an_adopted_tunnel_stays_with_the_old_networks_address() {
     let lab = lab().nodes(1).start_hosts().unwrap();
     let flannel = "mkdir networks; touch cni-bin/bridge; ip link add flannel.1 up type vxlan id 1 dstport 8472

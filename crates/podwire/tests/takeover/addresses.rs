@@ -7,7 +7,7 @@ use podwire_lab::eventually;
 use podwire_model::control::{Reply, Request};
 use podwire_model::host::Attachment;
 
-use crate::flannel::Flannel;
+use crate::flannel::{CONFIGURATION, Flannel};
 use crate::traffic::*;
 use crate::{assert_joined, end_old_pod, new_pod};
 
@@ -94,4 +94,40 @@ fn a_dead_pods_address_is_the_last_choice_and_its_neighbours_learn_the_new_way_a
         assert!(bridge.contains(known.split_whitespace().nth(4).unwrap()), "{known} and {bridge}");
     }
     assert_joined(&[&heir, &neighbour]);
+}
+
+/// Gives the addresses from 10.244.0.3 up to this one to pods that are long gone.
+fn use_up(flannel: &Flannel, last: u8) {
+    (3..=last).for_each(|it| fs::write(flannel.store(0).join(format!("10.244.0.{it}")), "gone").unwrap());
+    sh(&flannel.lab.node(0), &format!("touch -d '1 hour ago' {}/*", flannel.store(0).display()));
+}
+
+#[test]
+fn a_pod_that_has_taken_its_address_off_its_interface_keeps_it_in_a_full_range() {
+    let flannel = Flannel::start(lab().nodes(1), "host-gw");
+    let sandboxed = flannel.old_pod("sandboxed", 0);
+    sh(&sandboxed, "ip address flush dev eth0");
+    use_up(&flannel, 254);
+    flannel.move_node(0);
+    assert!(reserved(&flannel).contains(&sandboxed.addresses[0]));
+    let addresses = vec![sandboxed.addresses[0]];
+    let pod = Attachment { link: "none".into(), link_index: 999, addresses, ..Attachment::default() };
+    let reply = flannel.lab.ask(0, Request::Admit(pod)).unwrap();
+    assert!(matches!(&reply, Reply::Failed(why) if why.contains("of the old network")), "{reply:?}");
+
+    sh(&sandboxed, "ip link delete eth0");
+    eventually("its address to be free", || {
+        (!reserved(&flannel).contains(&sandboxed.addresses[0])).then_some(())
+    });
+}
+
+#[test]
+fn a_store_that_two_configurations_name_counts_once() {
+    let flannel = Flannel::start(lab().nodes(1), "host-gw");
+    let dead = allocate(&flannel, "dead");
+    use_up(&flannel, 200);
+    let path = flannel.conf_dir(0).join(CONFIGURATION);
+    fs::copy(&path, path.with_added_extension("before-podwire")).unwrap();
+    flannel.move_node(0);
+    assert!(reserved(&flannel).contains(&dead));
 }

@@ -1,11 +1,15 @@
 //! `podwire migrate finish` waits until nothing needs the old network, and then removes that and no more.
 
+use std::fs;
+use std::os::fd::{AsFd, AsRawFd};
+
 use podwire_lab::{Signal, eventually};
+use podwire_model::Family;
 use podwire_model::control::{Reply, Request};
 use podwire_model::settings::Settings;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::flannel::{CONFIGURATION, Flannel};
+use crate::flannel::{CONFIGURATION, Flannel, feed};
 use crate::traffic::*;
 use crate::{assert_joined, end_old_pod, finish, new_pod};
 
@@ -91,4 +95,122 @@ fn inst_7_kube_proxys_rules_go_without_a_takeover_unless_it_serves_the_services(
         assert_eq!(sh(&lab.node(0), RULES).to_lowercase().contains("kube-"), !enabled);
         eventually("no fault", || lab.status(0).unwrap().faults.is_empty().then_some(()));
     }
+}
+
+#[test]
+fn a_standalone_network_on_cni0_is_not_taken_for_the_old_one() {
+    let flannel = Flannel::start(lab().nodes(1), "host-gw");
+    let (lab, node, dir) = (&flannel.lab, flannel.lab.node(0), flannel.conf_dir(0));
+    for (name, subnet) in [("podman", "10.88.0.0/16"), ("kubenet", "usePodCidr")] {
+        let plugin =
+            json!({"name": name, "type": "bridge", "ipam": {"type": "host-local", "subnet": subnet}});
+        fs::write(dir.join(format!("{name}.conf")), plugin.to_string()).unwrap();
+        fs::create_dir_all(flannel.store(0).with_file_name(name)).unwrap();
+    }
+    sh(&node, &format!("ip link add cni0 up type bridge; ip address add 10.88.0.1/16 dev cni0; {PORTMAP}"));
+    flannel.move_node(0);
+    assert!(finish(lab, 0, &[]).0);
+    for (name, stays) in [("podman", true), ("kubenet", false)] {
+        assert_eq!(dir.join(format!("{name}.conf")).exists(), stays);
+        assert_eq!(flannel.store(0).with_file_name(name).exists(), stays);
+    }
+    let after = sh(&node, &format!("{RULES}; ip link show cni0"));
+    assert!(after.contains("-j CNI-DN-podman") && !after.contains("cbr0"), "{after}");
+}
+
+/// Has podwire's drop-ins give a pod a host port and masquerading in nftables, and an IFB device.
+fn equipped_pod(flannel: &Flannel, network: &str, name: &str, subnet: &str) -> podwire_lab::Host {
+    let (pod, bin) = (flannel.lab.add_host(name).unwrap(), flannel.lab.node_dir(0).join(name));
+    fs::create_dir(&bin).unwrap();
+    sh(&pod, "ip link delete eth0");
+    let netns = format!("/proc/{}/fd/{}", std::process::id(), pod.netns().as_fd().as_raw_fd());
+    let ipam = json!({"type": "host-local", "subnet": subnet, "dataDir": flannel.store(0).parent()});
+    let bridge = if network == "cbr0" { "cni0" } else { network };
+    let ports = json!({"portMappings": [{"hostPort": 8000, "containerPort": 8080}]});
+    for plugin in ["host-local", "bridge", "portmap", "bandwidth"] {
+        std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_podwire"), bin.join(plugin)).unwrap();
+    }
+    let chain = [
+        json!({"type": "bridge", "bridge": bridge, "isGateway": true, "ipMasq": true, "ipMasqBackend": "nftables", "ipam": ipam}),
+        json!({"type": "portmap", "backend": "nftables", "runtimeConfig": ports}),
+        json!({"type": "bandwidth", "egressRate": 8_000_000, "egressBurst": 800_000}),
+    ];
+    chain.into_iter().fold(Value::Null, |previous, mut plugin| {
+        (plugin["cniVersion"], plugin["name"], plugin["prevResult"]) =
+            ("1.0.0".into(), network.into(), previous);
+        let mut command = flannel.lab.node(0).command(bin.join(plugin["type"].as_str().unwrap()));
+        command.envs([("CNI_COMMAND", "ADD"), ("CNI_IFNAME", "eth0"), ("CNI_CONTAINERID", name)]);
+        command.env("CNI_NETNS", &netns).env("CNI_PATH", &bin);
+        serde_json::from_str(&feed(&mut command, &plugin)).unwrap()
+    });
+    pod
+}
+
+#[test]
+fn old_pods_nftables_rules_and_ifb_devices_go_and_another_networks_stay() {
+    let flannel = Flannel::start(lab().nodes(1).families(&[Family::V4]), "host-gw");
+    let (lab, node) = (&flannel.lab, flannel.lab.node(0));
+    let state = || {
+        let tables = "nft list table ip cni_hostport; nft list table inet cni_plugins_masquerade";
+        sh(&node, &format!("{tables}; ip -brief link show type ifb | cut -d ' ' -f 1"))
+    };
+    let _stranger = equipped_pod(&flannel, "podman", "stranger", "10.88.0.0/16");
+    let strangers = state();
+    for name in ["dispossessed", "dead"] {
+        sh(&equipped_pod(&flannel, "cbr0", name, "10.244.0.0/24"), "ip link delete eth0");
+    }
+    // In a full range the first one's address is given out again, and its file no longer names it.
+    (4..255).for_each(|last| fs::write(flannel.store(0).join(format!("10.244.0.{last}")), "gone").unwrap());
+    sh(&node, &format!("touch -d '1 hour ago' {}/*", flannel.store(0).display()));
+    flannel.move_node(0);
+    assert_eq!(new_pod(lab, "heir", 0).addresses[0].to_string(), "10.244.0.2");
+
+    let before = state();
+    let (finished, planned) = finish(lab, 0, &["--dry-run"]);
+    assert!(finished && planned.contains("cni_hostport") && planned.matches("IFB device").count() == 2);
+    assert_eq!(state(), before);
+    assert!(finish(lab, 0, &[]).0);
+    assert_eq!(state(), strangers);
+}
+
+#[test]
+fn it_refuses_while_iptables_legacy_has_rules_for_old_pods() {
+    let flannel = Flannel::start(lab().nodes(1), "host-gw");
+    let (lab, node) = (&flannel.lab, flannel.lab.node(0));
+    let programs = ["iptables-legacy", "ip6tables-legacy"];
+    programs.iter().for_each(|program| drop(sh(&node, &PORTMAP.replace("iptables", program))));
+    flannel.move_node(0);
+    for program in programs {
+        let (finished, printed) = finish(lab, 0, &["-o", "json"]);
+        assert!(!finished && printed.contains(&format!("name cbr0 in `{program} -t nat -S`")));
+        sh(&node, &format!("{program} -t nat -D CNI-HOSTPORT-DNAT 1"));
+    }
+    assert!(finish(lab, 0, &[]).0);
+}
+
+#[test]
+fn kube_proxys_masquerading_stays_while_a_chain_or_a_configuration_names_it() {
+    let lab = lab().nodes(1).start_hosts().unwrap();
+    let (node, list) = (lab.node(0), lab.node_dir(0).join("cni-conf/50-chained.conflist"));
+    let marking = "
+        for it in KUBE-MARK-MASQ KUBE-POSTROUTING CNI-DN-live; do iptables -t nat -N $it; done
+        iptables -t nat -A POSTROUTING -j KUBE-POSTROUTING
+        for it in KUBE-SEP-B CNI-DN-live; do iptables -t nat -A $it -j KUBE-MARK-MASQ; done";
+    sh(&node, &[KUBE_PROXY, marking].concat());
+    lab.start_agent(0).unwrap();
+    let assert_kept_for = |user: &str| {
+        let (finished, printed) = finish(&lab, 0, &["-o", "json"]);
+        assert!(finished && printed.contains(&format!("{user} needs them")));
+        let rules = sh(&node, RULES);
+        assert!(rules.contains(":KUBE-MARK-MASQ") && rules.contains("-j KUBE-POSTROUTING"), "{rules}");
+        assert!(!rules.contains("KUBE-S"), "{rules}");
+    };
+    assert_kept_for("the chain CNI-DN-live");
+    sh(&node, "iptables -t nat -D CNI-DN-live -j KUBE-MARK-MASQ");
+    let portmap = json!({"type": "portmap", "externalSetMarkChain": "KUBE-MARK-MASQ"});
+    fs::write(&list, json!({"plugins": [{"type": "podwire"}, portmap]}).to_string()).unwrap();
+    assert_kept_for("50-chained.conflist");
+    fs::remove_file(list).unwrap();
+    assert!(finish(&lab, 0, &[]).0);
+    assert!(!sh(&node, RULES).contains("KUBE-"));
 }

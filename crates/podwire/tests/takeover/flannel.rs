@@ -152,7 +152,7 @@ impl Flannel {
 }
 
 #[track_caller]
-fn feed(command: &mut Command, input: &impl ToString) -> String {
+pub fn feed(command: &mut Command, input: &impl ToString) -> String {
     let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
     let mut child = spawned.unwrap_or_else(|error| panic!("{command:?}: {error}; run this with ./dev test"));
     child.stdin.take().unwrap().write_all(input.to_string().as_bytes()).unwrap();

@@ -176,7 +176,9 @@ fn an_old_configuration_that_sorts_first_is_set_aside() {
     let flannel = Flannel::start(lab().nodes(1), "host-gw");
     let dir = flannel.conf_dir(0);
     std::fs::rename(dir.join(CONFIGURATION), dir.join("00-flannel.conflist")).unwrap();
+    std::fs::write(dir.join("00-flannel.conflist.before-podwire"), "earlier").unwrap();
     flannel.move_node(0);
+    assert_eq!(std::fs::read(dir.join("00-flannel.conflist.before-podwire.1")).unwrap(), b"earlier");
     assert!(
         dir.join("00-flannel.conflist.before-podwire").exists() && !dir.join("00-flannel.conflist").exists()
     );

@@ -39,7 +39,8 @@ impl Reconciler {
             (Err(_), false) => return Ok(None),
         }
         let routes = self.old_routes(fabric).map_err(|error| error.to_string())?;
-        let configured = || !Configuration::all_in(&self.around.options.cni_conf_dir).is_empty();
+        let configured =
+            || !Configuration::all_in(&self.around.options.cni_conf_dir, &fabric.pod_ranges).is_empty();
         if !has_devices && lease.is_none() && (routes.is_empty() || !configured()) {
             return Ok(self
                 .lease_for_a_new_node(node)

@@ -1,17 +1,21 @@
 //! The old network's CNI configuration, and the files in which host-local keeps its addresses.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use ipnet::IpNet;
+use podwire_cni::install::ASIDE;
 use podwire_model::takeover::CLAIM;
 use serde_json::Value;
 
 pub const DEFAULT_BRIDGE: &str = "cni0";
-/// No runtime reads a file that ends like this.
-const ASIDE: &str = "before-podwire";
+/// In a store: the containers whose addresses were given out again, a line each. It starts as a claim does, by
+/// which `podwire uninstall` knows it.
+const DISPOSSESSED: &str = "podwire-dispossessed";
 const LONGEST_FILE: u64 = 1 << 20;
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 /// A pod has its address on its interface long before its file is this old.
@@ -25,24 +29,18 @@ pub struct Configuration {
 }
 
 impl Configuration {
-    /// Those of flannel, and of `bridge` with `host-local`, also where they were set aside.
-    pub fn all_in(conf_dir: &Path) -> Vec<Configuration> {
-        let paths = fs::read_dir(conf_dir).into_iter().flatten().flatten().map(|entry| entry.path());
-        let is_read = |path: &PathBuf| {
-            path.extension()
-                .is_some_and(|end| ["conf", "conflist", "json", ASIDE].iter().any(|it| end == *it))
-        };
-        let mut all: Vec<_> = paths.filter(is_read).filter_map(Configuration::read).collect();
-        all.sort_by(|a, b| a.path.cmp(&b.path));
-        all
+    /// Those of flannel, and of `bridge` with `host-local` for these ranges, also where they were set aside.
+    pub fn all_in(conf_dir: &Path, ranges: &[IpNet]) -> Vec<Configuration> {
+        lists(conf_dir).filter_map(|(path, list)| Configuration::of(path, &list, ranges)).collect()
     }
 
-    fn read(path: PathBuf) -> Option<Configuration> {
-        let list: Value = serde_json::from_slice(&read(&path).ok()?).ok()?;
-        let plugin = list.pointer("/plugins/0").unwrap_or(&list);
+    fn of(path: PathBuf, list: &Value, ranges: &[IpNet]) -> Option<Configuration> {
+        let plugin = list.pointer("/plugins/0").unwrap_or(list);
         let bridge = match plugin["type"].as_str()? {
             "flannel" => &plugin["delegate"]["bridge"],
-            "bridge" if plugin["ipam"]["type"] == "host-local" => &plugin["bridge"],
+            "bridge" if plugin["ipam"]["type"] == "host-local" && draws_on(plugin, ranges) => {
+                &plugin["bridge"]
+            }
             _ => return None,
         };
         // As the CNI specification has it, which also keeps the name from leading out of a folder.
@@ -55,15 +53,60 @@ impl Configuration {
     }
 
     pub fn is_aside(&self) -> bool {
-        self.path.extension().is_some_and(|end| end == ASIDE)
-    }
-
-    pub fn set_aside(&self) -> io::Result<()> {
-        fs::rename(&self.path, self.path.with_added_extension(ASIDE))
+        is_aside(&self.path)
     }
 }
 
+/// The name of a configuration, other than the `old` ones, whose portmap leaves masquerading to this chain.
+pub fn marking_by(chain: &str, conf_dir: &Path, old: &[Configuration]) -> Option<String> {
+    let marks = |plugin: &Value| member(plugin, "externalSetMarkChain") == chain;
+    let (path, _) = lists(conf_dir)
+        .filter(|(path, _)| !is_aside(path) && !old.iter().any(|it| it.path == *path))
+        .find(|(_, list)| marks(list) || items(&list["plugins"]).any(marks))?;
+    Some(path.file_name()?.to_string_lossy().into())
+}
+
+/// By name, with those that were set aside.
+fn lists(conf_dir: &Path) -> impl Iterator<Item = (PathBuf, Value)> {
+    let paths = fs::read_dir(conf_dir).into_iter().flatten().flatten().map(|entry| entry.path());
+    let is_read = |path: &PathBuf| {
+        path.extension().is_some_and(|end| ["conf", "conflist", "json", ASIDE].iter().any(|it| end == *it))
+    };
+    paths.filter(is_read).collect::<BTreeSet<_>>().into_iter().filter_map(|path| {
+        let list = serde_json::from_slice(&read(&path).ok()?).ok()?;
+        Some((path, list))
+    })
+}
+
+fn is_aside(path: &Path) -> bool {
+    path.extension().is_some_and(|end| end == ASIDE)
+}
+
+/// Whether host-local gives this plugin's pods addresses of the node's ranges. Any other network is a stranger's.
+fn draws_on(plugin: &Value, ranges: &[IpNet]) -> bool {
+    let ipam = &plugin["ipam"];
+    let entries = items(member(ipam, "ranges")).flat_map(items).chain([ipam]);
+    let subnets: Vec<_> = entries.filter_map(|entry| member(entry, "subnet").as_str()).collect();
+    let is_the_nodes = |subnet: &&str| match subnet.parse::<IpNet>() {
+        Ok(subnet) => ranges.iter().any(|range| range.contains(&subnet) || subnet.contains(range)),
+        Err(_) => subnet.to_ascii_lowercase().starts_with("usepodcidr"),
+    };
+    // The kubelet's runtime fills in the podCIDR for one that has no subnet of its own.
+    subnets.iter().any(is_the_nodes) || subnets.is_empty() && plugin["capabilities"]["ipRanges"] == true
+}
+
+/// Plugins take a key in any case.
+fn member<'a>(object: &'a Value, key: &str) -> &'a Value {
+    let mut members = object.as_object().into_iter().flatten();
+    members.find(|(name, _)| name.eq_ignore_ascii_case(key)).map_or(&Value::Null, |(_, value)| value)
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
 /// host-local's folder for one network: a file for each address, which names its owner.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Store(pub PathBuf);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -96,14 +139,36 @@ impl Store {
         })
     }
 
-    /// Keeps host-local off the address, should the runtime still call it. False if it was quicker.
-    pub fn claim(&self, address: IpAddr) -> io::Result<bool> {
+    /// Keeps host-local off the address, should the runtime still call it. False if it was quicker, or if
+    /// it has ever given the address out and `unseen_pods` may have it.
+    pub fn claim(&self, address: IpAddr, unseen_pods: bool) -> io::Result<bool> {
         let _lock = self.lock()?;
         match self.entry(address) {
             Some(Entry::Ours) => Ok(true),
             Some(Entry::Fresh) => Ok(false),
-            Some(Entry::Settled) | None => fs::write(self.path(address), CLAIM).map(|()| true),
+            Some(Entry::Settled) if unseen_pods => Ok(false),
+            Some(Entry::Settled) | None => {
+                if let Some(container) = self.container(address) {
+                    let mut file =
+                        File::options().append(true).create(true).open(self.0.join(DISPOSSESSED))?;
+                    file.write_all(format!("{CLAIM}\n{container}\n").as_bytes())?;
+                }
+                fs::write(self.path(address), CLAIM).map(|()| true)
+            }
         }
+    }
+
+    /// The ids of all that got an address here and have not given it back.
+    pub fn containers(&self) -> BTreeSet<String> {
+        let dispossessed = read(&self.0.join(DISPOSSESSED)).unwrap_or_default();
+        let dispossessed = String::from_utf8_lossy(&dispossessed);
+        let holders = self.entries().into_iter().filter_map(|(address, _)| self.container(address));
+        holders.chain(dispossessed.lines().filter(|id| is_container(id)).map(String::from)).collect()
+    }
+
+    fn container(&self, address: IpAddr) -> Option<String> {
+        let text = String::from_utf8(read(&self.path(address)).ok()?).ok()?;
+        text.lines().next().filter(|id| is_container(id)).map(String::from)
     }
 
     /// host-local never touches a file that is ours, so this needs no lock.
@@ -127,6 +192,10 @@ impl Store {
     fn path(&self, address: IpAddr) -> PathBuf {
         self.0.join(address.to_string())
     }
+}
+
+fn is_container(line: &str) -> bool {
+    !line.is_empty() && line != CLAIM
 }
 
 fn read(path: &Path) -> io::Result<Vec<u8>> {

@@ -1,16 +1,21 @@
 //! Removes what is left of the old network, once nothing needs it.
 
-use anyhow::{Context, Result};
-use podwire_kernel::takeover::{self, OldRules, Owners};
-use podwire_model::Printable;
-use podwire_model::control::Reply;
+use std::collections::BTreeSet;
 
-use super::files::Store;
+use anyhow::{Context, Result};
+use podwire_cni::install::set_aside;
+use podwire_kernel::reference::orphans;
+use podwire_kernel::takeover::{self, MARK_CHAIN, OldRules, Owners, legacy};
+use podwire_model::control::Reply;
+use podwire_model::{Family, Printable};
+
+use super::files::{self, Store};
 use crate::reconciler::Reconciler;
 
 impl Reconciler {
     pub(in crate::reconciler) fn finish_takeover(&mut self, dry_run: bool) -> Reply {
-        if let Some(why) = self.obstacles().into_iter().next().or_else(|| self.need_of_old_network()) {
+        let need = self.obstacles().into_iter().next().or_else(|| self.need_of_old_network());
+        if let Some(why) = need.or_else(|| self.legacy_rules()) {
             return Reply::NotReady(why);
         }
         let mut removed = Vec::new();
@@ -48,6 +53,22 @@ impl Reconciler {
         Some(format!("{user} is still on {}", Printable(&bridge.link.name)))
     }
 
+    /// They would apply to the next pods at the old ones' addresses, which only a takeover keeps reserved.
+    fn legacy_rules(&self) -> Option<String> {
+        let networks = self.takeover.configurations.iter().map(|it| &it.network);
+        networks.flat_map(|it| Family::BOTH.map(|family| (it, family))).find_map(|(network, family)| {
+            let program = if family == Family::V4 { "iptables-legacy" } else { "ip6tables-legacy" };
+            match legacy::has_rules_of(family, network) {
+                Ok(false) => None,
+                Ok(true) => Some(format!(
+                    "{program} has rules for old pods' addresses, and podwire cannot edit it; reboot the node, \
+                     or delete the rules whose comments name {network} in `{program} -t nat -S`"
+                )),
+                Err(error) => Some(error.to_string()),
+            }
+        })
+    }
+
     /// Each step can be made again, and the record goes last.
     fn remove_old_network(&mut self, dry_run: bool, removed: &mut Vec<String>) -> Result<()> {
         let underway = self.takeover.record.is_some();
@@ -55,10 +76,12 @@ impl Reconciler {
         let networks: Vec<_> = configurations.iter().map(|it| it.network.clone()).collect();
         // A flanneld that outlived the first finish has put its rules back.
         let flannel = underway || self.fabric.as_ref().is_some_and(|it| it.adopted.tunnel_mac.is_some());
+        let marking = files::marking_by(MARK_CHAIN, &self.around.options.cni_conf_dir, &configurations);
         let rules = OldRules::find(Owners {
             flannel,
             kube_proxy: self.settings.services.enabled,
             networks: &networks,
+            marking: marking.as_deref(),
         })?;
         let described: Vec<_> = rules.describe().collect();
         if !dry_run {
@@ -66,16 +89,27 @@ impl Reconciler {
         }
         removed.extend(described);
 
-        for configuration in &configurations {
-            let Store(store) = Store::of(configuration, &self.around.options.state_dir);
+        let mut seen = BTreeSet::new();
+        for configuration in configurations.iter().filter(|it| seen.insert(&it.network)) {
+            let store = Store::of(configuration, &self.around.options.state_dir);
+            // First, because only the store knows the containers.
+            removed.extend(orphans::remove(
+                &mut self.rtnl,
+                &configuration.network,
+                &store.containers(),
+                dry_run,
+            )?);
+            let Store(store) = store;
             if store.exists() {
                 let gone = if dry_run { Ok(()) } else { std::fs::remove_dir_all(&store) };
                 gone.with_context(|| format!("cannot remove {}", store.display()))?;
                 removed.push(format!("host-local's addresses in {}", store.display()));
             }
+        }
+        for configuration in &configurations {
             if !configuration.is_aside() && configuration.path.exists() {
                 let name = configuration.path.file_name().unwrap_or_default().to_string_lossy();
-                let gone = if dry_run { Ok(()) } else { configuration.set_aside() };
+                let gone = if dry_run { Ok(()) } else { set_aside(&configuration.path) };
                 gone.with_context(|| format!("cannot rename {}", configuration.path.display()))?;
                 removed.push(format!("the CNI configuration {}, by renaming it", Printable(&name)));
             }

@@ -1,5 +1,6 @@
 //! Old and new pods on one node: they share a range, must not share an address, and reach each other.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use podwire_kernel::takeover::Bridge;
@@ -22,9 +23,10 @@ impl Reconciler {
             let within = || entries.iter().filter(|(address, _)| range.contains(address));
             // portmap's rules for a pod that is gone still lead to its address, so that one is the last choice.
             let size = 1usize << (range.max_prefix_len() - range.prefix_len()).min(16);
-            let roomy = within().count() + FEW < size;
+            let roomy = within().map(|(address, _)| address).collect::<BTreeSet<_>>().len() + FEW < size;
+            let spare = roomy || self.takeover.has_blank_ports();
             let kept =
-                within().filter(|(_, entry)| *entry == Entry::Fresh || roomy && *entry == Entry::Settled);
+                within().filter(|(_, entry)| *entry == Entry::Fresh || spare && *entry == Entry::Settled);
             reserved.extend(kept.map(|(address, _)| address));
         }
         reserved.sort_unstable();
@@ -39,7 +41,7 @@ impl Reconciler {
             if self.takeover.old_pods().contains(&address) {
                 return Some(taken());
             }
-            self.stores().find_map(|store| match store.claim(address) {
+            self.stores().find_map(|store| match store.claim(address, self.takeover.has_blank_ports()) {
                 Ok(claimed) => (!claimed).then(taken),
                 Err(error) => Some(format!("cannot claim {address} in {}: {error}", store.0.display())),
             })
@@ -62,7 +64,9 @@ impl Reconciler {
     /// An address that is about to be refused must not be drawn away from its owner.
     fn may_have(&self, address: IpAddr) -> bool {
         !self.takeover.old_pods().contains(&address)
-            && self.stores().all(|store| store.claim(address).unwrap_or(false))
+            && self
+                .stores()
+                .all(|store| store.claim(address, self.takeover.has_blank_ports()).unwrap_or(false))
     }
 
     pub(in crate::reconciler) fn tend_old_network(&mut self) {
@@ -85,7 +89,15 @@ impl Reconciler {
         self.faults.set(Part::Takeover, bridge.answer_for(&mut self.rtnl, &self.sysctls, &routed).errors);
     }
 
+    /// The addresses that pods behind blank ports may have.
+    pub(super) fn unseen_pods(&self) -> Vec<IpAddr> {
+        let entries = self.stores().filter(|_| self.takeover.has_blank_ports()).flat_map(|it| it.entries());
+        entries.filter(|&(_, entry)| entry != Entry::Ours).map(|(address, _)| address).collect()
+    }
+
+    /// Each once, though a configuration and its copy that was set aside both name it.
     fn stores(&self) -> impl Iterator<Item = Store> {
-        self.takeover.configurations.iter().map(|it| Store::of(it, &self.around.options.state_dir))
+        let all = self.takeover.configurations.iter().map(|it| Store::of(it, &self.around.options.state_dir));
+        all.collect::<BTreeSet<_>>().into_iter()
     }
 }
