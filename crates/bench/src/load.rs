@@ -94,11 +94,13 @@ fn places(object: &Value) -> Result<(String, String)> {
     let resource = match text("/kind")? {
         "NetworkPolicy" => "networkpolicies".into(),
         "IPAddress" => "ipaddresses".into(),
+        "Ingress" => "ingresses".into(),
         kind => kind.to_ascii_lowercase() + "s",
     };
     let prefix = match resource.as_str() {
         "services" => "services/specs",
         "nodes" => "minions",
+        "ingresses" => "ingress",
         other => other,
     };
     let root = if version == "v1" { "api" } else { "apis" };
