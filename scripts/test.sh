@@ -2,7 +2,7 @@
 # ./dev test
 
 # Each starts a cluster of its own.
-CLUSTER_TESTS=(cluster controller drop_in http migration pools routed)
+CLUSTER_TESTS=(cluster http migration pools routed controller drop_in)
 
 cmd_test() {
     if [[ ${1:-} == cluster ]]; then
@@ -49,5 +49,21 @@ test_cluster() {
     else
         cmd_dist
     fi
-    cargo_test --features podwire-e2e/cluster --no-fail-fast "${CLUSTER_TESTS[@]/#/--test=}" -- "$@"
+    cargo_test --features podwire-e2e/cluster --no-run "${CLUSTER_TESTS[@]/#/--test=}"
+    # Two at a time, because a cluster mostly waits. The first takes as long as all others together.
+    local first program failed=0
+    cluster_program "${CLUSTER_TESTS[0]}" "$@" &
+    first=$!
+    for program in "${CLUSTER_TESTS[@]:1}"; do cluster_program "$program" "$@" || failed=1; done
+    wait "$first" || failed=1
+    return "$failed"
+}
+
+# cluster_program NAME [FILTER]: prints all at its end, so that two do not mix their lines.
+cluster_program() {
+    local output status=0
+    say "starting the cluster tests '$1'"
+    output=$(cargo_test --features podwire-e2e/cluster --test "$1" -- "${@:2}" 2>&1) || status=$?
+    echo "$output"
+    return "$status"
 }

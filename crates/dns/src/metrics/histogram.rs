@@ -65,8 +65,7 @@ impl<S: Scale> Histogram<S> {
     }
 
     pub fn encode(&self, family: &mut MetricEncoder, labels: Labels) -> fmt::Result {
-        // The encoder writes the largest number as +Inf.
-        let bounds = S::bounds().chain([f64::MAX]);
+        let bounds = S::bounds().chain([f64::INFINITY]);
         let buckets: Vec<_> = bounds.zip(self.buckets.iter().map(|bucket| bucket.load(Relaxed))).collect();
         let (sum, count) =
             (self.sum.load(Relaxed) as f64 / S::PER_UNIT, buckets.iter().map(|bucket| bucket.1).sum());

@@ -207,6 +207,7 @@ fn dns_25_metrics_have_the_names_and_labels_of_coredns() {
         r#"coredns_dns_responses_total{S,rcode="NXDOMAIN",plugin="kubernetes"} 1"#,
         r#"coredns_dns_request_duration_seconds_count{S} 5"#,
         r#"coredns_dns_request_size_bytes_bucket{le="100.0",S,proto="udp"} 4"#,
+        r#"coredns_dns_request_size_bytes_bucket{le="+Inf",S,proto="udp"} 4"#,
         r#"coredns_cache_hits_total{server="dns://:53",zones=".",view="",type="success"} 1"#,
         r#"coredns_cache_misses_total{server="dns://:53",zones=".",view=""} 1"#,
         r#"coredns_forward_responses_total{to="127.0.0.53:53",rcode="NOERROR"} 1"#,
