@@ -84,7 +84,7 @@ impl Gatekeeper<'_> {
         let mut by_port: BTreeMap<u16, Vec<&Entry>> = BTreeMap::new();
         for entry in library.of(&pod.name.namespace).filter(|entry| entry.policy.pods.matches(&pod.labels)) {
             let Some(ports) = &entry.policy.ports else {
-                close(ingress, entry.policy.reference());
+                close(ingress, entry.policy.reference(), self.audit);
                 continue;
             };
             let mut numbers: Vec<u16> = ports.iter().flat_map(|port| numbers(port, pod)).collect();
@@ -141,9 +141,9 @@ fn numbers(port: &TcpPort, pod: &Resident) -> Vec<u16> {
 }
 
 /// Denies all TCP, ahead of the Admin tier's own rules.
-fn close(ingress: &mut Gate, policy: ObjectRef) {
+fn close(ingress: &mut Gate, policy: ObjectRef, audit: bool) {
     let mut stage =
-        ingress.admin.as_deref().cloned().unwrap_or(Stage { tier: Tier::Admin, ..Stage::default() });
+        ingress.admin.as_deref().cloned().unwrap_or(Stage { tier: Tier::Admin, audit, ..Stage::default() });
     let tcp = PortSet::from_iter([PortRange::whole(Protocol::Tcp)]);
     let name = "its ports cannot be read".into();
     let rule = Arc::new(RuleRef { policy: policy.clone(), direction: Direction::Ingress, index: 0, name });

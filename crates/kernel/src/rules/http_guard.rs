@@ -62,10 +62,14 @@ impl GuardedPorts {
         if let Some(gateway) = gateway.filter(|_| self.diverted) {
             chains.extend(diversion(family, gateway));
             chains.push(admission(family));
-            let own = || rule().is(CtZone, ZONE.into()).accept().comment("between the guard and a pod");
+            // A pod that dials out from its guarded port is in the zone too, the other way round.
+            let own = |direction| {
+                let rule = rule().is(CtZone, ZONE.into()).is(CtDirection, direction);
+                rule.accept().comment("the guard's connection to a pod")
+            };
             let answer = to_guarded_port(rule().is(CtDirection, ct::REPLY).has_bits(CtStatus, ct::CONFIRMED));
-            preludes.input = vec![own(), from_client(family).goto(ADMIT)];
-            preludes.output = vec![own(), answer.jump(View::INGRESS.name())];
+            preludes.input = vec![own(ct::REPLY), from_client(family).goto(ADMIT)];
+            preludes.output = vec![own(ct::ORIGINAL), answer.jump(View::INGRESS.name())];
         }
         contents.chains.extend(chains.into_iter().map(|(name, chain)| (name.into(), chain)));
         preludes

@@ -110,6 +110,7 @@ fn service() -> impl Strategy<Value = Object> {
                 affinity,
                 other_proxy,
                 balancer: None,
+                http: None,
             }))
         },
     )

@@ -113,6 +113,10 @@ impl Report {
         }
         self.remove_files(&files.state);
         if self.errors.is_empty() {
+            for path in &files.displaced {
+                let what = format!("the ending .before-podwire from {}", path.display());
+                self.remove(what, || podwire_cni::install::put_back(path));
+            }
             for name in files.replaced {
                 let what = format!("{}, in favour of the original", dirs.bin.join(name).display());
                 self.remove(what, || restore(&dirs.bin, name).map(drop));
