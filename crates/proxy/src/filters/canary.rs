@@ -10,8 +10,11 @@ use podwire_model::http::{Action, HttpTables, Route, TextMatch};
 use super::affinity::Pin;
 use super::{Visit, cookies};
 
-/// A canary with no ready endpoint gets nothing.
+/// A canary gets nothing while it has no ready endpoint, and opens no route that is closed.
 pub(super) fn choose(canary: &Canary, visit: &Visit<'_>, pin: Option<&Pin>) -> Option<Arc<Route>> {
+    if !matches!(visit.route.action, Action::Forward(_)) {
+        return None;
+    }
     let (own, main) = (endpoints(&canary.route, visit.tables), endpoints(visit.route, visit.tables));
     let pinned = pin
         .filter(|pin| pin.binds_canary)

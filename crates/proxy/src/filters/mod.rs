@@ -141,7 +141,8 @@ impl Filters {
             headers.remove(AUTHORIZATION);
         }
         for name in options.external_auth.iter().flat_map(|auth| &auth.response_headers) {
-            headers.remove(name.as_str());
+            // Many servers read the two alike. Names with `_` never come from a client.
+            headers.remove(name.replace('_', "-").as_str());
         }
         headers.extend(vouched);
         Ok(())

@@ -42,9 +42,10 @@ impl Meta {
         str::from_utf8(self.annotations.get(key)?).ok()
     }
 
+    /// A value that is not text is kept as a bad one, since it may have been meant to guard access.
     pub fn annotations_under<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
         let wanted = self.annotations.iter().filter(move |(key, _)| key.starts_with(prefix));
-        wanted.filter_map(|(key, value)| Some((key.as_str(), str::from_utf8(value).ok()?)))
+        wanted.map(|(key, value)| (key.as_str(), str::from_utf8(value).unwrap_or("\u{fffd}")))
     }
 
     /// As much as can be read, whatever the rest of the object is like.
