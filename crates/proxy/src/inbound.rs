@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use bytes::Bytes;
 use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, TE, UPGRADE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Uri, Version};
@@ -15,6 +16,7 @@ use crate::hop;
 use crate::upload::Upload;
 
 const BAD: StatusCode = StatusCode::BAD_REQUEST;
+const SMALL_HEAD: usize = 1024;
 
 pub(crate) struct Inbound {
     pub method: Method,
@@ -40,8 +42,12 @@ impl Inbound {
         if head.method == Method::CONNECT {
             return Err(StatusCode::METHOD_NOT_ALLOWED);
         }
-        if size(&head) > LARGEST_HEAD {
+        let size = size(&head);
+        if size > LARGEST_HEAD {
             return Err(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE);
+        }
+        if size <= SMALL_HEAD && head.version == Version::HTTP_11 && body.is_end_stream() {
+            move_out(&mut head, size).ok_or(BAD)?;
         }
         let authority = authority(&head)?;
         let host = host_name(authority.as_ref().map_or(Ok(""), HeaderValue::to_str).or(Err(BAD))?).into();
@@ -113,6 +119,23 @@ impl podwire_model::http::Request for Inbound {
 fn size(head: &Parts) -> usize {
     let fields = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len() + ": \r\n".len());
     head.uri.path_and_query().map_or(0, |it| it.as_str().len()) + fields.sum::<usize>()
+}
+
+/// The head's parts refer to hyper's read buffer, and while they do, it allocates another 8 KiB for each
+/// request. A copy of a small head is cheaper.
+fn move_out(head: &mut Parts, size: usize) -> Option<()> {
+    let Some(target) = head.uri.path_and_query().filter(|_| head.uri.authority().is_none()) else {
+        return Some(());
+    };
+    let (target, mut copy) = (target.as_str().as_bytes(), Vec::with_capacity(size));
+    copy.extend_from_slice(target);
+    head.headers.values().for_each(|value| copy.extend_from_slice(value.as_bytes()));
+    let mut copy = Bytes::from(copy);
+    head.uri = Uri::from_maybe_shared(copy.split_to(target.len())).ok()?;
+    for value in head.headers.values_mut() {
+        *value = HeaderValue::from_maybe_shared(copy.split_to(value.len())).ok()?;
+    }
+    Some(())
 }
 
 /// The one host that the request names.

@@ -59,7 +59,9 @@ fn complete<T>(status: Status<T>, input: &[u8]) -> Result<Option<T>, Failure> {
 fn fields(parsed: &[Header], text: &[u8], mut fields: HeaderMap) -> Result<HeaderMap, Failure> {
     let copy = Bytes::copy_from_slice(text);
     fields.clear();
-    for Header { name, value } in parsed {
+    // It says only what HTTP/1.1 implies, and most responses have it.
+    let says_nothing = |it: &Header| it.value == b"keep-alive" && it.name.eq_ignore_ascii_case("connection");
+    for Header { name, value } in parsed.iter().filter(|it| !says_nothing(it)) {
         let start = if value.is_empty() { 0 } else { value.as_ptr().addr() - text.as_ptr().addr() };
         let value = HeaderValue::from_maybe_shared(copy.slice(start..start + value.len()));
         fields.append(HeaderName::from_bytes(name.as_bytes()).or(Err(Malformed))?, value.or(Err(Malformed))?);
