@@ -191,6 +191,7 @@ async fn start_source(
                 pods,
                 balancing: api::Balancing::of(settings),
                 pod_pools: settings.pod_pools.active(),
+                http_policies: policies && settings.http_policy.enabled,
                 ..api::Scope::default()
             };
             let watcher = api.clone();
