@@ -5,6 +5,8 @@ use podwire_compile::{Admission, Compiler, PodList};
 use podwire_model::ObjectName;
 use podwire_model::gates::{Outcome, PolicyDelta};
 use podwire_model::host::Attachment;
+use podwire_model::http::Resource;
+use podwire_model::http::policy::{Briefing, HttpPolicy, HttpRule, TcpPort};
 use podwire_model::labels::{Labels, NAMESPACE_NAME, Requirement, Selector};
 use podwire_model::policy::*;
 
@@ -192,4 +194,46 @@ fn selectors_and_port_names_add_up_and_do_not_multiply() {
     let name = ObjectName::new("default", "out");
     agent.put([Object::Policy(Policy { name, egress: Some(vec![rule]), ..Policy::default() }.into())]);
     assert_eq!(agent.0.tables().policy.groups.len(), 51);
+}
+
+fn guarding(name: &str, peers: Vec<Peer>) -> Object {
+    let policy = HttpPolicy {
+        name: ObjectName::new("default", name),
+        ports: Some(vec![TcpPort::Number(80)]),
+        rules: vec![HttpRule { peers, ..HttpRule::default() }],
+        ..HttpPolicy::default()
+    };
+    Object::Http(Resource::Policy(policy).into())
+}
+
+#[test]
+fn an_http_policy_holds_a_new_pod_until_its_labels_and_its_clients_are_known() {
+    let (mut agent, policy) = (Agent::new(PodList::Awaited), guarding("http", vec![app("friend")]));
+    agent.0.set_attachments(&[web()]);
+    agent.put([policy.clone()]);
+    assert_eq!(agent.0.admission(&web()), Admission::NeedsLabels(policy.reference()));
+    agent.put([pod("web", "", |pod| pod.node = "node-0".into())]);
+    assert_eq!((agent.0.admission(&web()), agent.admits("10.244.1.5")), (Admission::NeedsPodList, false));
+    agent.0.set_pod_list(PodList::Complete);
+    agent.put([pod("friend", "10.244.1.5", |_| {})]);
+    assert_eq!(agent.0.admission(&web()), Admission::Granted);
+
+    let told = Briefing::of(&agent.0.tables().policy, 0).into_tables();
+    let server = format!("{WEB}:80").parse().unwrap();
+    let judge =
+        |client: &str| told.judge_request(client.parse().unwrap(), server, "GET", "/").unwrap().outcome;
+    assert_eq!(["10.244.1.5", "10.244.1.6"].map(judge), [Outcome::Allowed, Outcome::Denied]);
+    agent.tell([Change::Remove(policy.reference())]);
+    assert_eq!(agent.0.tables().policy, Default::default());
+}
+
+#[test]
+fn an_http_policy_with_too_many_selectors_allows_nothing_and_leaves_the_others_alone() {
+    let mut agent = Agent::with_web(PodList::Complete);
+    let large = guarding("large", (0..=1000).map(|it| app(&it.to_string())).collect());
+    agent.put([large.clone(), guarding("small", vec![app("friend")])]);
+    let tables = agent.0.tables();
+    let guard = tables.policy.guard(format!("{WEB}:80").parse().unwrap()).unwrap();
+    assert_eq!((guard.policies.len(), guard.permits.len(), tables.policy.groups.len()), (2, 1, 1));
+    assert_eq!(tables.problems[&large.reference()][0].reason, "TooManyRules");
 }
