@@ -1,11 +1,11 @@
 //! Host names, and the patterns that match them.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::SharedMap;
 use crate::{Name, Printable};
 
 /// Names are in lower case.
@@ -44,21 +44,25 @@ pub fn host_name(authority: &str) -> Cow<'_, str> {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Hosts<T> {
-    exact: HashMap<Name, T>,
-    one_label_below: HashMap<Name, T>,
-    below: HashMap<Name, T>,
+    exact: SharedMap<Name, T>,
+    one_label_below: SharedMap<Name, T>,
+    below: SharedMap<Name, T>,
     any: Option<T>,
 }
 
 impl<T> Default for Hosts<T> {
     fn default() -> Hosts<T> {
-        Hosts { exact: HashMap::new(), one_label_below: HashMap::new(), below: HashMap::new(), any: None }
+        let none = SharedMap::default;
+        Hosts { exact: none(), one_label_below: none(), below: none(), any: None }
     }
 }
 
 impl<T> Hosts<T> {
     /// Inserts or removes, and returns what was there.
-    pub fn set(&mut self, pattern: HostPattern, value: Option<T>) -> Option<T> {
+    pub fn set(&mut self, pattern: HostPattern, value: Option<T>) -> Option<T>
+    where
+        T: Clone,
+    {
         let (map, name) = match pattern {
             HostPattern::Exact(name) => (&mut self.exact, name),
             HostPattern::OneLabelBelow(name) => (&mut self.one_label_below, name),
@@ -68,6 +72,15 @@ impl<T> Hosts<T> {
         match value {
             Some(value) => map.insert(name, value),
             None => map.remove(&name),
+        }
+    }
+
+    pub fn get(&self, pattern: &HostPattern) -> Option<&T> {
+        match pattern {
+            HostPattern::Exact(name) => self.exact.get(name),
+            HostPattern::OneLabelBelow(name) => self.one_label_below.get(name),
+            HostPattern::Below(name) => self.below.get(name),
+            HostPattern::Any => self.any.as_ref(),
         }
     }
 

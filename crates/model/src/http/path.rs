@@ -40,6 +40,23 @@ pub fn normalise(path: &str) -> Result<Cow<'_, str>, BadPath> {
     Ok(format!("/{}{tail}", kept.join("/")).into())
 }
 
+/// A normal path as a server reads it that decodes punctuation and slashes too, if that differs.
+pub fn decoded(path: &str) -> Option<String> {
+    let (first, escapes) = path.split_once('%')?;
+    let mut plain = first.to_owned();
+    for escape in escapes.split('%') {
+        match escape.get(..2).and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
+            Some(b'\\') => plain.extend(["/", &escape[2..]]),
+            Some(byte) if byte.is_ascii_graphic() && !b"%?#".contains(&byte) => {
+                plain.push(byte.into());
+                plain += &escape[2..];
+            }
+            _ => plain.extend(["%", escape]),
+        }
+    }
+    (plain != path).then(|| normalise(&plain).map(Cow::into_owned).unwrap_or(plain))
+}
+
 fn settle_escapes(mut bytes: &[u8]) -> Result<String, BadPath> {
     let mut settled = String::with_capacity(bytes.len());
     while let Some((&first, rest)) = bytes.split_first() {
@@ -87,6 +104,12 @@ mod tests {
             assert_eq!(normalise(given).as_deref(), Ok(expected));
             assert_eq!(normalise(expected).as_deref(), Ok(expected));
         }
+    }
+
+    #[test]
+    fn the_other_reading_has_its_punctuation_decoded() {
+        assert_eq!(decoded("/%2Fa%5C.%2Fb%3Ac%20%25").as_deref(), Some("/a/b:c%20%25"));
+        assert_eq!([decoded("/a/b"), decoded("/%C3%A9%20%3F")], [None, None]);
     }
 
     #[test]

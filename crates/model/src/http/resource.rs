@@ -6,6 +6,7 @@ use super::{gateway, ingress, policy};
 use crate::{Kind, ObjectName, ObjectRef};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(clippy::large_enum_variant, reason = "it is boxed as a whole")]
 pub enum Resource {
     Ingress(ingress::Ingress),
     Class(ingress::IngressClass),
@@ -15,6 +16,15 @@ pub enum Resource {
 }
 
 impl Resource {
+    /// Those that it names.
+    pub fn secrets(&self) -> Vec<ObjectName> {
+        match self {
+            Resource::Ingress(ingress) => ingress.secrets(),
+            Resource::Gateway(resource) => resource.secrets(),
+            Resource::Class(_) | Resource::Secret(_) | Resource::Policy(_) => Vec::new(),
+        }
+    }
+
     pub fn reference(&self) -> ObjectRef {
         let (kind, name) = match self {
             Resource::Ingress(ingress) => (Kind::Ingress, ingress.name.clone()),

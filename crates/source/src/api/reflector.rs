@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use podwire_model::Kind;
 use podwire_model::cluster::Change;
+use podwire_model::{Kind, ObjectName};
 use tokio::time::{Instant, sleep};
 
 use super::Api;
 use super::balancing::News;
 use super::error::{Error, Result};
 use super::list::{Freshness, List};
+use super::secrets::{ROUTE_SECRETS, Secrets};
 use super::seen::Seen;
 use super::stream::{Event, Reader, Status};
 use super::watch::{Feed, Outlet};
@@ -30,6 +31,8 @@ pub struct Reflector<'a> {
     feed: Feed,
     kind: Kind,
     outlet: &'a Outlet,
+    /// If this is the watch of the routes' Secrets.
+    secrets: Option<&'a Secrets>,
     seen: Arc<Mutex<Seen>>,
     next: Step,
     listed: bool,
@@ -50,7 +53,8 @@ enum Step {
 impl<'a> Reflector<'a> {
     pub fn new(api: &'a Api, feed: Feed, outlet: &'a Outlet) -> Reflector<'a> {
         let kind = feed.kind();
-        let (seen, backoff) = (api.seen.start(kind), api.pace.first_backoff);
+        let secrets = outlet.secrets.as_ref().filter(|_| feed == ROUTE_SECRETS);
+        let seen = secrets.map_or_else(|| api.seen.start(kind), |secrets| secrets.seen.clone());
         // A node that joins again must not find its old blocks in a cache that lags.
         let freshness = if kind == Kind::PodBlock { Freshness::Latest } else { outlet.first_list.clone() };
         Reflector {
@@ -58,12 +62,13 @@ impl<'a> Reflector<'a> {
             feed,
             kind,
             outlet,
+            secrets,
             seen,
             next: Step::List(freshness),
             listed: false,
             silent_watches: 0,
             unserved: 0,
-            backoff,
+            backoff: api.pace.first_backoff,
         }
     }
 
@@ -116,7 +121,7 @@ impl<'a> Reflector<'a> {
             self.seen.lock().begin_list();
             self.complete_list(Vec::new()).await;
             self.next = Step::List(Freshness::Latest);
-        } else if self.kind == Kind::Secret && matches!(error, Error::Forbidden(_)) {
+        } else if matches!((&self.feed, &error), (Feed::Secret(_), Error::Forbidden(_))) {
             self.outlet.set_aside(&self.feed, News::Forbidden);
         } else {
             self.outlet.health(&self.feed, Some(error.to_string())).await;
@@ -139,6 +144,9 @@ impl<'a> Reflector<'a> {
         self.seen.lock().begin_list();
         let mut sightings = Vec::new();
         while let Some(item) = list.next().await? {
+            if self.is_unwanted(item.encoded()) {
+                continue;
+            }
             sightings.extend(self.read(item.encoded()).and_then(|reading| self.seen.lock().sight(reading)));
             if !self.listed && sightings.len() == BATCH {
                 let changes = self.seen.lock().remember(sightings.drain(..));
@@ -203,6 +211,9 @@ impl<'a> Reflector<'a> {
 
     fn apply(&mut self, event: &Event, changes: &mut Vec<Change>) -> Result<()> {
         let version = match event.parts() {
+            Some((b"ADDED" | b"MODIFIED" | b"DELETED", object)) if self.is_unwanted(object) => {
+                Meta::salvage(object).resource_version
+            }
             Some((b"ADDED" | b"MODIFIED", object)) => {
                 let Some(reading) = self.read(object) else { return Ok(()) };
                 let version = reading.meta.resource_version.clone();
@@ -242,8 +253,18 @@ impl<'a> Reflector<'a> {
         Ok(())
     }
 
+    fn is_unwanted(&self, object: Encoded<'_>) -> bool {
+        self.secrets.is_some_and(|secrets| {
+            let Meta { namespace, name, .. } = Meta::salvage(object);
+            !secrets.welcome(&ObjectName::new(namespace, name))
+        })
+    }
+
     fn read(&self, object: Encoded<'_>) -> Option<Reading> {
-        let reading = wire::read(self.kind, object);
+        let reading = match self.secrets {
+            Some(_) => wire::read_route_secret(object),
+            None => wire::read(self.kind, object),
+        };
         if reading.meta.name.is_empty() {
             tracing::warn!("skipped a {} that has no readable name", self.kind);
             return None;

@@ -48,6 +48,7 @@ pub fn metallb_rule(verb: &'static str, kind: Kind) -> Rule {
 /// MetalLB's objects are told from podwire's by their namespace.
 pub fn rule_of(verb: &'static str, object: &ObjectRef) -> Rule {
     match rule(verb, object.kind) {
+        rule if object.kind == Kind::HTTPPolicy => rule,
         Rule { group: GROUP, .. } if !object.name.namespace.is_empty() => metallb_rule(verb, object.kind),
         rule => rule,
     }
@@ -65,6 +66,11 @@ impl Rule {
             "bgppeers" => "bgppeers/status",
             "podpools" => "podpools/status",
             "podblocks" => "podblocks/status",
+            "ingresses" => "ingresses/status",
+            "gatewayclasses" => "gatewayclasses/status",
+            "gateways" => "gateways/status",
+            "httproutes" => "httproutes/status",
+            "grpcroutes" => "grpcroutes/status",
             other => other,
         };
         Rule { resource, ..self }
@@ -72,7 +78,7 @@ impl Rule {
 
     /// A custom resource may not be installed, and is served only as JSON.
     pub(super) fn is_custom(self) -> bool {
-        matches!(self.group, POLICY_GROUP | GROUP | METALLB_GROUP)
+        matches!(self.group, POLICY_GROUP | GROUP | METALLB_GROUP | GATEWAY_GROUP)
     }
 
     pub(super) fn api_version(self) -> String {
@@ -82,6 +88,7 @@ impl Rule {
             GROUP => "v1alpha1",
             METALLB_GROUP if self.resource.starts_with("bgppeers") => "v1beta2",
             METALLB_GROUP => "v1beta1",
+            GATEWAY_GROUP if self.resource == "referencegrants" => "v1beta1",
             _ => "v1",
         };
         format!("{}/{version}", self.group)

@@ -1,8 +1,8 @@
-//! What the controller writes on Services and resources.
+//! What the controller writes on Services, Ingresses and resources.
 
 use std::net::IpAddr;
 
-use podwire_model::{Kind, ObjectName, ObjectRef, Printable, Problem};
+use podwire_model::{Kind, Name, ObjectName, ObjectRef, Printable, Problem};
 use serde_json::{Value, json};
 
 use super::Api;
@@ -37,6 +37,17 @@ impl Api {
             patch["status"] = json!({"loadBalancer": {"ingress": ingress}});
         }
         self.patch(rule("patch", Kind::Service).status(), service, &patch).await.map(drop)
+    }
+
+    /// `addresses` are IP addresses or host names.
+    pub async fn set_ingress_status(&self, ingress: &ObjectName, addresses: &[Name]) -> Result<()> {
+        let entry = |it: &Name| match it.parse::<IpAddr>() {
+            Ok(_) => json!({"ip": it}),
+            Err(_) => json!({"hostname": it}),
+        };
+        let patch =
+            json!({"status": {"loadBalancer": {"ingress": Value::from_iter(addresses.iter().map(entry))}}});
+        self.patch(rule("patch", Kind::Ingress).status(), ingress, &patch).await.map(drop)
     }
 
     /// Gives one of podwire's own resources its condition, and the keys of `fields`, unless it has them.

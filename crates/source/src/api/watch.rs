@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::future::pending;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use futures_util::future::{join_all, join3};
+use futures_util::future::{join_all, join4};
 use parking_lot::Mutex;
 use podwire_model::cluster::Change;
+use podwire_model::settings::IngressSettings;
 use podwire_model::{Kind, Name, ObjectName};
-use tokio::sync::mpsc::{Sender, UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::{Permit, Sender, UnboundedSender, unbounded_channel};
 use tokio::sync::watch;
 
 use super::Api;
@@ -17,6 +18,7 @@ use super::error::Rule;
 use super::list::Freshness;
 use super::reflector::Reflector;
 use super::rule::{metallb_rule, rule};
+use super::secrets::{Secrets, USEFUL_TYPES};
 use crate::Update;
 
 /// What to follow besides Nodes.
@@ -37,6 +39,9 @@ pub struct Scope {
     pub balancing: Balancing,
     /// With their PodBlocks.
     pub pod_pools: bool,
+    /// Routes with their classes, backends and Secrets, and then no Nodes.
+    pub http: Option<IngressSettings>,
+    pub http_policies: bool,
     /// The first lists are no older than the start of the watch. That is dearer for the server.
     pub latest: bool,
 }
@@ -53,6 +58,8 @@ impl Default for Scope {
             pods,
             balancing: Balancing::default(),
             pod_pools: false,
+            http: None,
+            http_policies: false,
             latest: false,
         }
     }
@@ -101,6 +108,7 @@ impl Feed {
         const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
         match self {
             Feed::All(Kind::Pod) => UNFINISHED.into(),
+            Feed::All(Kind::Secret) => USEFUL_TYPES.into(),
             Feed::All(_) | Feed::Balancing(_) | Feed::MetalLb(..) => String::new(),
             // RBAC takes this selector for the name, so a rule for that one Secret is enough.
             Feed::Secret(secret) => format!("metadata.name={}", secret.name),
@@ -116,28 +124,38 @@ impl Feed {
 impl Api {
     /// Goes on through every failure, until the receiver is dropped.
     pub async fn watch(&self, scope: Scope, updates: Sender<Update>) {
+        let http = scope.http.is_some();
         let kinds = [
-            (Kind::Node, true),
-            (Kind::Namespace, scope.namespaces),
+            (Kind::Node, !http),
+            (Kind::Namespace, scope.namespaces || http),
             (Kind::ServiceCIDR, scope.services),
-            (Kind::Service, scope.services),
-            (Kind::EndpointSlice, scope.services && !scope.without_slices),
+            (Kind::Service, scope.services || http),
+            (Kind::EndpointSlice, (scope.services && !scope.without_slices) || http),
             (Kind::NetworkPolicy, scope.policies),
             (Kind::ClusterNetworkPolicy, scope.policies),
             (Kind::PodPool, scope.pod_pools),
             (Kind::PodBlock, scope.pod_pools),
+            (Kind::HTTPPolicy, scope.http_policies),
+            (Kind::IngressClass, http),
+            (Kind::Ingress, http),
+            (Kind::GatewayClass, http),
+            (Kind::Gateway, http),
+            (Kind::HTTPRoute, http),
+            (Kind::GRPCRoute, http),
+            (Kind::ReferenceGrant, http),
         ];
         let feeds = kinds.into_iter().filter_map(|(kind, wanted)| wanted.then_some(Feed::All(kind)));
         let feeds: Vec<Feed> = feeds.chain(scope.pods_of.map(Feed::PodsOf)).collect();
         let (aside, news) = unbounded_channel();
         let first_list = if scope.latest { Freshness::Latest } else { Freshness::Any };
-        // The resources of balancers count as one more list.
-        let unlisted = (feeds.len() + 1).into();
-        let outlet = Outlet { updates, aside, first_list, unlisted, faults: Mutex::default() };
+        // The resources of balancers count as one more list, and so do the routes' Secrets.
+        let unlisted = (feeds.len() + 1 + usize::from(http)).into();
+        let secrets = scope.http.map(|settings| Secrets::new(self, &settings));
+        let outlet = Outlet { updates, aside, first_list, secrets, unlisted, faults: Mutex::default() };
         let balancing = self.follow_balancing(&scope.balancing, news, &outlet);
         let always = join_all(feeds.into_iter().map(|feed| Reflector::new(self, feed, &outlet).run()));
         tokio::select! {
-            _ = join3(balancing, always, self.follow_pods(scope.pods, &outlet)) => {}
+            _ = join4(balancing, always, self.follow_pods(scope.pods, &outlet), self.follow_secrets(&outlet)) => {}
             () = outlet.updates.closed() => {}
         }
     }
@@ -167,15 +185,21 @@ pub struct Outlet {
     updates: Sender<Update>,
     aside: UnboundedSender<(Feed, News)>,
     pub first_list: Freshness,
+    pub secrets: Option<Secrets>,
     unlisted: AtomicUsize,
     faults: Mutex<BTreeMap<Feed, String>>,
 }
 
 impl Outlet {
-    pub async fn changes(&self, feed: &Feed, changes: Vec<Change>) {
+    pub async fn changes(&self, feed: &Feed, mut changes: Vec<Change>) {
         match feed {
             _ if changes.is_empty() => {}
-            Feed::All(_) => self.send(Update::Changes(changes)).await,
+            Feed::All(kind) => {
+                if let Some(secrets) = &self.secrets {
+                    secrets.precede(*kind, &mut changes).await;
+                }
+                self.send(Update::Changes(changes)).await;
+            }
             Feed::PodsOf(_) => self.send(Update::LocalPods(changes)).await,
             _ => self.set_aside(feed, News::Changes(changes)),
         }
@@ -188,6 +212,7 @@ impl Outlet {
         } else if feed.is_balancing() {
             self.set_aside(feed, News::Listed);
         } else {
+            self.secrets.iter().for_each(|secrets| secrets.listed(feed.kind()));
             self.count_listed().await;
         }
     }
@@ -204,7 +229,7 @@ impl Outlet {
             return self.set_aside(feed, News::Health(fault));
         }
         // Room comes first, so that a reflector that is stopped here leaves no change untold.
-        let Ok(room) = self.updates.reserve().await else { return };
+        let Some(room) = self.room().await else { return };
         let mut faults = self.faults.lock();
         let before = faults.values().next().cloned();
         match fault {
@@ -215,6 +240,10 @@ impl Outlet {
         if after != before {
             room.send(Update::Health(after));
         }
+    }
+
+    pub async fn room(&self) -> Option<Permit<'_, Update>> {
+        self.updates.reserve().await.ok()
     }
 
     pub fn set_aside(&self, feed: &Feed, news: News) {

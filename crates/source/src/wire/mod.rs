@@ -7,6 +7,8 @@ mod balancer;
 mod blocks;
 mod check;
 mod field;
+pub mod gateway;
+mod ingress;
 mod meta;
 mod node;
 mod pod;
@@ -36,6 +38,14 @@ pub const METALLB_GROUP: &str = "metallb.io";
 /// `Remove`, with `Problems` if it was refused.
 pub fn convert(kind: Kind, object: &Value) -> Vec<Change> {
     read(kind, Encoded::Json(&without_nulls(object))).into_changes(true)
+}
+
+/// The Secrets that an Ingress or a Gateway names, whatever its class.
+pub fn secrets_named(kind: Kind, object: &Value) -> Vec<ObjectName> {
+    match read(kind, Encoded::Json(&without_nulls(object))).object {
+        Some(Object::Http(resource)) => resource.secrets(),
+        _ => Vec::new(),
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -77,16 +87,32 @@ pub(crate) fn read(kind: Kind, encoded: Encoded<'_>) -> Reading {
         Kind::ServiceCIDR => read_as::<service_cidr::ServiceCidr>(kind, encoded),
         Kind::NetworkPolicy => read_as::<policy::NetworkPolicy>(kind, encoded),
         Kind::ClusterNetworkPolicy => read_custom::<policy::ClusterNetworkPolicy>(kind, encoded),
+        Kind::HTTPPolicy => read_custom::<policy::HttpPolicy>(kind, encoded),
         Kind::IPAddressPool => read_custom::<Custom<balancer::Pool>>(kind, encoded),
         Kind::L2Advertisement => read_custom::<Custom<balancer::L2Advertisement>>(kind, encoded),
         Kind::BGPAdvertisement => read_custom::<Custom<balancer::BgpAdvertisement>>(kind, encoded),
         Kind::BGPPeer => read_custom::<Custom<balancer::Peer>>(kind, encoded),
         Kind::Community => read_custom::<Custom<balancer::Communities>>(kind, encoded),
+        Kind::Secret if is_route_secret(encoded) => read_route_secret(encoded),
         Kind::Secret => read_as::<balancer::Secret>(kind, encoded),
-        Kind::Ingress | Kind::IngressClass | Kind::GatewayClass | Kind::Gateway | Kind::HTTPRoute | Kind::GRPCRoute | Kind::ReferenceGrant | Kind::HTTPPolicy => read_as::<meta::Namespace>(kind, encoded), // ROUTES: replace
+        Kind::Ingress => read_as::<ingress::Ingress>(kind, encoded),
+        Kind::IngressClass => read_as::<ingress::Class>(kind, encoded),
+        Kind::GatewayClass | Kind::Gateway | Kind::HTTPRoute | Kind::GRPCRoute | Kind::ReferenceGrant => {
+            gateway::read(kind, encoded)
+        }
         Kind::PodPool => read_custom::<blocks::PodPool>(kind, encoded),
         Kind::PodBlock => read_custom::<blocks::PodBlock>(kind, encoded),
     }
+}
+
+pub(crate) fn read_route_secret(encoded: Encoded<'_>) -> Reading {
+    read_as::<ingress::Secret>(Kind::Secret, encoded)
+}
+
+/// A watch knows whom it reads a Secret for. In a manifest, only the keys tell.
+fn is_route_secret(encoded: Encoded<'_>) -> bool {
+    let Encoded::Json(secret) = encoded else { return false };
+    secret["data"].as_object().is_some_and(|data| !data.is_empty() && !data.contains_key("password"))
 }
 
 trait Wire {

@@ -2,6 +2,7 @@
 
 mod balancing;
 mod policy;
+mod routes;
 mod server;
 mod watch;
 mod write;
