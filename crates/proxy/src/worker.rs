@@ -31,6 +31,9 @@ const TICKS_PER_SWEEP: u64 = 5;
 /// In a drain, a request that is already on its way gets this long to arrive.
 const LAST_CALL: Duration = Duration::from_secs(1);
 
+#[allow(clippy::redundant_allocation, reason = "it keeps the threads from contending for one count")]
+type LocalTables = Rc<Arc<HttpTables>>;
+
 pub(crate) struct Worker {
     pub shared: Arc<Shared>,
     pub pool: Pool,
@@ -39,8 +42,8 @@ pub(crate) struct Worker {
     pub log: Option<RefCell<Log>>,
     /// In progress.
     pub requests: Cell<usize>,
-    /// With their version. The `Rc` keeps the threads from contending for one count.
-    tables: RefCell<(u64, Rc<Arc<HttpTables>>)>,
+    /// With their version.
+    tables: RefCell<(u64, LocalTables)>,
     /// Becomes true in a drain.
     closing: watch::Sender<bool>,
 }
@@ -72,7 +75,7 @@ pub(crate) fn run(shared: Arc<Shared>, log: Option<Log>, mut arrivals: Unbounded
 
 impl Worker {
     /// The newest.
-    pub fn tables(&self) -> Rc<Arc<HttpTables>> {
+    pub fn tables(&self) -> LocalTables {
         let (version, mut known) = (self.shared.version(), self.tables.borrow_mut());
         if version != known.0 {
             *known = (version, Rc::new(self.shared.tables()));
