@@ -22,7 +22,8 @@ pub fn read(meta: &Meta) -> Annotations {
     if reader.is_empty() {
         return read;
     }
-    access::read(&mut reader, &meta.namespace, &mut read.options);
+    let namespace = if meta.namespace.is_empty() { "default" } else { &meta.namespace };
+    access::read(&mut reader, namespace, &mut read.options);
     read.protocol = routing::protocol(&mut reader, &mut read.options);
     read.canary = session::canary(&mut reader);
     if read.canary.is_none() {
