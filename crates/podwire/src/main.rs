@@ -3,6 +3,7 @@
 
 mod cli;
 mod controller;
+mod ingress;
 mod pod_cidrs;
 
 use std::process::ExitCode;

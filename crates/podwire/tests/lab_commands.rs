@@ -33,7 +33,7 @@ kind: Service
 metadata: {name: web}
 spec: {type: NodePort, selector: {app: web}, ports: [{port: 80, nodePort: 30080}]}
 ---
-{apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {name: door}}
+{apiVersion: policy.networking.k8s.io/v1alpha1, kind: AdminNetworkPolicy, metadata: {name: old}}
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: other}}
 ";
@@ -141,7 +141,10 @@ fn assert_has(text: &str, parts: &[&str]) {
 fn a_lab_comes_up_serves_by_name_changes_and_goes() {
     let machine = Machine::new();
     let up = machine.says("lab up -f - --nodes 3 --families dual", SHOP);
-    assert_has(&up, &["web-0 node-2 Ready 10.244.2.", "Not enforced: 1 Ingress", "Skipped: 1 ConfigMap"]);
+    assert_has(
+        &up,
+        &["web-0 node-2 Ready 10.244.2.", "Not enforced: 1 AdminNetworkPolicy", "Skipped: 1 ConfigMap"],
+    );
     machine.assert_untouched();
 
     let curl = |from: &str, url: &str| machine.says(&format!("lab exec {from} -- curl -sS -m 30 {url}"), "");
@@ -180,6 +183,25 @@ fn a_lab_comes_up_serves_by_name_changes_and_goes() {
     assert_eq!(machine.processes(), []);
     machine.assert_nothing_is_left();
     assert_has(&machine.says("lab down", ""), &["No lab is up"]);
+}
+
+#[test]
+fn up_shows_an_ingresss_urls_and_a_command_that_reaches_one() {
+    let machine = Machine::new();
+    let door = "---
+kind: Ingress
+metadata: {name: door}
+spec:
+  rules:
+    - host: '*.shop.test'
+      http: {paths: [{path: /cart, pathType: Prefix, backend: {service: {name: web, port: {number: 80}}}}]}";
+    let up = machine.says("lab up -f - --nodes 1", &format!("{SHOP}{door}"));
+    assert_has(&up, &["http://*.shop.test/cart 198.51.100.1 Ingress door"]);
+    let suggested = up.lines().find_map(|line| line.split_once("podwire ")).unwrap().1;
+    assert_has(&machine.says(suggested, ""), &["pod=default/web-0"]);
+    assert_has(&machine.says("lab logs ingress", ""), &["serving"]);
+    machine.says("lab down", "");
+    assert_eq!(machine.processes(), []);
 }
 
 #[test]

@@ -201,7 +201,8 @@ impl Up {
         let inputs = manifests::load(&self.paths)?;
         // Without settings of the user's own, what the manifests ask for is meant to work.
         let is_policy = |manifest: &Manifest| manifest.kind == "HTTPPolicy";
-        settings.http_policy.enabled |= self.config.is_none() && manifests::parse(&inputs)?.iter().any(is_policy);
+        settings.http_policy.enabled |=
+            self.config.is_none() && manifests::parse(&inputs)?.iter().any(is_policy);
         Ok(Plan { name: name.into(), nodes: self.nodes.into(), families, settings, inputs })
     }
 }

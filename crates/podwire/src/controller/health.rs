@@ -30,6 +30,13 @@ impl fmt::Display for Role {
 
 pub struct Health(watch::Sender<Role>);
 
+/// For the log alone.
+impl Default for Health {
+    fn default() -> Health {
+        Health(watch::Sender::new(Role::Starting))
+    }
+}
+
 impl Health {
     /// `/healthz` answers while the process turns, because a restart cures no outage of the API server.
     /// `/readyz` answers while the Lease can be used, whoever holds it.

@@ -7,9 +7,9 @@ mod balancers;
 mod blocks;
 mod conditions;
 mod duty;
-mod election;
-mod health;
-mod term;
+pub mod election;
+pub mod health;
+pub mod term;
 
 use std::path::PathBuf;
 use std::time::Duration;

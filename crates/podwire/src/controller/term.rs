@@ -85,7 +85,7 @@ impl Term {
     }
 
     /// Never returns.
-    pub(super) async fn write_events(&self) {
+    pub async fn write_events(&self) {
         let mut repeat = Instant::now() + REPEAT;
         loop {
             let notice = self.outbox.borrow_mut().next();

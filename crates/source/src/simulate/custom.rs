@@ -115,7 +115,7 @@ impl Custom {
     /// Those that it names.
     pub fn secrets(&self, meta: &Meta) -> Vec<ObjectName> {
         if self.kind != Kind::BGPPeer {
-            return Vec::new(); // SECRETS
+            return wire::secrets_named(self.kind, &self.json(meta));
         }
         match wire::read(self.kind, Encoded::Json(&self.json(meta))).object {
             Some(Object::Balancing(resource)) => match *resource {
@@ -135,8 +135,9 @@ pub(super) fn secret(manifest: &Manifest) -> Option<(ObjectName, Map<String, Val
     let root = manifest.root();
     let name = Meta::read(&root, true).ok()?.name;
     let encoded = root.entries("data").ok()?.into_iter().map(|(key, value)| (key.into(), value.json()));
-    let plain = root.entries("stringData").ok()?.into_iter().filter_map(|(key, value)| {
-        Some((key.into(), json!(ByteString(value.text("").ok()??.into_bytes()))))
-    });
+    let plain =
+        root.entries("stringData").ok()?.into_iter().filter_map(|(key, value)| {
+            Some((key.into(), json!(ByteString(value.text("").ok()??.into_bytes()))))
+        });
     Some((name, encoded.chain(plain).collect()))
 }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 use podwire_model::addr::offset;
-use podwire_model::http::gateway::{MAX_GATEWAYS, local_port, service_name};
+use podwire_model::http::gateway::{CONTROLLER, MAX_GATEWAYS, local_port, service_name};
 use podwire_model::{Kind, ObjectName};
 use serde_json::{Value, json};
 
@@ -20,13 +20,13 @@ use crate::wire::gateway::service_for;
 
 const NAME: &str = "podwire-ingress";
 const NAMESPACE: &str = "kube-system";
-const CONTROLLER: &str = "podwire.io/ingress";
 const DEFAULT_CLASS: &str = "ingressclass.kubernetes.io/is-default-class";
 /// Keeps the Services from any balancer that the manifests configure.
 const BALANCER_CLASS: &str = "lab.podwire.io/outside";
 
 const PORT: Shape = Fields(&[("name", Text), ("number", Number)]);
-const BACKEND: Shape = Fields(&[("service", Fields(&[("name", Text), ("port", PORT)])), ("resource", Unchecked)]);
+const BACKEND: Shape =
+    Fields(&[("service", Fields(&[("name", Text), ("port", PORT)])), ("resource", Unchecked)]);
 const PATH: Shape = Fields(&[("path", Text), ("pathType", Text), ("backend", BACKEND)]);
 const INGRESS: Shape = Fields(&[
     ("ingressClassName", Text),
@@ -130,10 +130,11 @@ impl Simulation {
 
     /// As `podwire ingress` keeps them in a cluster. A Gateway keeps its address for as long as it lives.
     fn gateway_services(&mut self, class: &str, template: &Value) -> Result<Vec<Value>, Errors> {
-        let is_ours = |name: &Value| match self.customs(Kind::GatewayClass).find(|it| *name == *it.0.name.name) {
-            Some((_, class)) => class.spec["controllerName"] == CONTROLLER,
-            None => name == class,
-        };
+        let is_ours =
+            |name: &Value| match self.customs(Kind::GatewayClass).find(|it| *name == *it.0.name.name) {
+                Some((_, class)) => class.spec["controllerName"] == CONTROLLER,
+                None => name == class,
+            };
         let ours = self.customs(Kind::Gateway).filter(|(_, it)| is_ours(&it.spec["gatewayClassName"]));
         let ours = ours.map(|(meta, gateway)| (meta.name.clone(), listener_ports(&gateway.spec)));
         let wanted: BTreeMap<_, _> = ours.filter(|(_, ports)| !ports.is_empty()).take(MAX_GATEWAYS).collect();
@@ -142,7 +143,8 @@ impl Simulation {
         }
         let (mut services, mut taken) = (Vec::new(), BTreeSet::new());
         for (gateway, ports) in wanted {
-            let free = (2..).find(|step| !self.gateways.values().any(|used| used == step)).unwrap_or_default();
+            let free =
+                (2..).find(|step| !self.gateways.values().any(|used| used == step)).unwrap_or_default();
             let step = *self.gateways.entry(gateway.clone()).or_insert(free);
             let ports = ports.into_iter().filter_map(|port| {
                 let local = local_port(&gateway, port, |local| taken.contains(&local))?;
