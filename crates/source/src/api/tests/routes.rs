@@ -58,7 +58,7 @@ async fn ing_7_a_secret_is_kept_while_a_route_of_ours_names_it_and_comes_before_
     let mut secrets = server.take("/v1/secrets?", "watch=true").await.begin().await;
     let mut ingresses = server.take("/ingresses?", "watch=true").await.begin().await;
     let told = async {
-        for expected in ["+ours +theirs", "+a", "Synced"] {
+        for expected in ["+shop/ours +shop/theirs", "+shop/a", "Synced"] {
             assert_eq!(updates.next().await, expected);
         }
     };
@@ -69,15 +69,15 @@ async fn ing_7_a_secret_is_kept_while_a_route_of_ours_names_it_and_comes_before_
 
     let renewals = ["b", "c", "a"].map(|name| event("MODIFIED", &secret(name, "2")));
     secrets.send(&renewals.concat()).await;
-    assert_eq!(updates.next().await, "+a");
+    assert_eq!(updates.next().await, "+shop/a");
 
     ingresses.send(&event("MODIFIED", &ingress("ours", "podwire", "c"))).await;
     let fetch = server.take("/namespaces/shop/secrets?", "metadata.name%3Dc").await;
     fetch.answer(&list(2, "", &[secret("c", "2")])).await;
-    assert_eq!([updates.next().await, updates.next().await], ["+c", "+ours -a"]);
+    assert_eq!([updates.next().await, updates.next().await], ["+shop/c", "+shop/ours -shop/a"]);
 
     secrets.send(&[event("MODIFIED", &secret("a", "3")), event("DELETED", &secret("c", "4"))].concat()).await;
-    assert_eq!(updates.next().await, "-c");
+    assert_eq!(updates.next().await, "-shop/c");
 }
 
 #[tokio::test]

@@ -165,8 +165,13 @@ impl From<JsonRule> for Rule {
 }
 
 impl Wire for Ingress {
+    /// The annotations look for Secrets in its namespace, which a manifest may leave out.
     fn take_meta(&mut self) -> Option<Meta> {
-        self.metadata.take()
+        let mut meta = self.metadata.take()?;
+        if meta.namespace.is_empty() {
+            meta.namespace = "default".into();
+        }
+        Some(meta)
     }
 
     fn validate(self, meta: &Meta, check: &mut Check) -> Option<Object> {
