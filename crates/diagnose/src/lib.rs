@@ -5,6 +5,7 @@ mod capabilities;
 mod cluster;
 pub mod doctor;
 pub mod fix;
+mod http;
 mod moving;
 pub mod near;
 pub mod plan;

@@ -1,6 +1,8 @@
 //! What diagnosis knows of a cluster: the compiler's objects, and what else tells why something fails.
 //!
-//! Facts may end up in a bug report, so they hold no Secret, no environment and no free annotation.
+//! Facts may end up in a bug report, so they hold no key, no password, no environment and no free annotation.
+
+pub mod http;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -9,6 +11,7 @@ use std::ops::Deref;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::http::{Certificate, Http, Logins, Secret};
 use crate::balancer::Resource;
 use crate::blocks::{PodBlock, PodPool};
 use crate::capabilities::{EGRESS_BANDWIDTH_ANNOTATION, INGRESS_BANDWIDTH_ANNOTATION};
@@ -22,9 +25,20 @@ pub const BANDWIDTH_ANNOTATIONS: [&str; 2] = [INGRESS_BANDWIDTH_ANNOTATION, EGRE
 /// Of [`Facts::balancing`].
 pub const BALANCING_KINDS: [Kind; 5] =
     [Kind::IPAddressPool, Kind::L2Advertisement, Kind::BGPAdvertisement, Kind::BGPPeer, Kind::Community];
+/// Of [`Http::resources`], all but HTTPPolicy.
+pub const ROUTING_KINDS: [Kind; 7] = [
+    Kind::Ingress,
+    Kind::IngressClass,
+    Kind::GatewayClass,
+    Kind::Gateway,
+    Kind::HTTPRoute,
+    Kind::GRPCRoute,
+    Kind::ReferenceGrant,
+];
 /// The labels of podwire's own pods, as a selector has them.
 pub const AGENT_LABEL: &str = "app.kubernetes.io/name=podwire-agent";
 pub const CONTROLLER_LABEL: &str = "app.kubernetes.io/name=podwire-controller";
+pub const INGRESS_LABEL: &str = "app.kubernetes.io/name=podwire-ingress";
 
 /// Every list of objects is sorted by name.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,6 +63,9 @@ pub struct Facts {
     pub balancing: Vec<Resource>,
     pub pod_pools: Vec<PodPool>,
     pub pod_blocks: Vec<PodBlock>,
+    /// From an API server, routes only if they were asked for.
+    #[serde(skip_serializing_if = "Http::is_empty")]
+    pub http: Http,
     /// What an agent's source refuses. The compiler finds more.
     pub problems: Vec<Problem>,
     /// Of podwire's agents, if it is installed and they could be read.
@@ -98,13 +115,23 @@ impl Facts {
             .chain(self.balancing.iter().map(|resource| Object::Balancing(resource.clone().into())))
             .chain(self.pod_pools.iter().map(|pool| Object::PodPool(pool.clone().into())))
             .chain(self.pod_blocks.iter().map(|block| Object::PodBlock(block.clone().into())))
+            .chain(
+                self.http.policies().map(|it| Object::Http(crate::http::Resource::Policy(it.clone()).into())),
+            )
             .chain(running.map(|pod| Object::Pod(pod.core.clone().into())))
             .chain(self.services.iter().map(|service| Object::Service(service.core.clone().into())))
             .chain(self.slices.iter().map(|slice| Object::EndpointSlice(slice.core.clone())));
         let problems = self.problems.chunk_by(|a, b| a.object == b.object);
+        let of_policies = self.http.problems.chunk_by(|a, b| a.object == b.object);
+        let problems = problems.chain(of_policies.filter(|all| all[0].object.kind == Kind::HTTPPolicy));
         objects
             .map(Change::Put)
             .chain(problems.map(|all| Change::Problems(all[0].object.clone(), all.to_vec())))
+    }
+
+    /// The Secret that the settings name for hosts without one.
+    pub fn default_certificate(&self) -> Option<ObjectName> {
+        self.settings.as_ref()?.ingress.default_secret()
     }
 
     /// Where the manifest of an object is. `kind` is a [`Kind`] or a workload's.
@@ -195,10 +222,18 @@ impl Pod {
         self.is_podwires(CONTROLLER_LABEL)
     }
 
+    /// Anyone can put the label on a pod, so the caller looks only in podwire's namespace.
+    pub fn is_ingress(&self) -> bool {
+        self.has_label(INGRESS_LABEL)
+    }
+
     /// Anyone can put the label on a pod, but a pod outside the host's network is none of podwire's.
     fn is_podwires(&self, label: &str) -> bool {
-        let has = |(key, value)| self.labels.get(key) == Some(value);
-        self.host_network && label.split_once('=').is_some_and(has)
+        self.host_network && self.has_label(label)
+    }
+
+    fn has_label(&self, label: &str) -> bool {
+        label.split_once('=').is_some_and(|(key, value)| self.labels.get(key) == Some(value))
     }
 }
 

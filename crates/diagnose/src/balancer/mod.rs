@@ -37,11 +37,11 @@ pub struct Trouble {
 impl Trouble {
     // Inlined, rustc 1.95 may let two builders in one function share a value.
     #[inline(never)]
-    fn new(fault: Fault, cause: impl Display, fix: Fix) -> Trouble {
+    pub fn new(fault: Fault, cause: impl Display, fix: Fix) -> Trouble {
         Trouble { fault, cause: cause.to_string(), evidence: Vec::new(), fix, certain: true }
     }
 
-    fn because(mut self, evidence: impl IntoIterator<Item = impl Display>) -> Trouble {
+    pub fn because(mut self, evidence: impl IntoIterator<Item = impl Display>) -> Trouble {
         self.evidence.extend(evidence.into_iter().map(|line| line.to_string()));
         self
     }

@@ -70,7 +70,7 @@ impl Balancer<'_> {
 
     pub(super) fn outcome(&self, service: &Service) -> Option<&Outcome> {
         let allocate = || {
-            let mut allocator = Allocator::new(self.settings.clone());
+            let mut allocator = Allocator::of(&self.cluster.settings_or_default());
             self.cluster.changes().for_each(|change| _ = allocator.apply(change));
             allocator.outcomes()
         };

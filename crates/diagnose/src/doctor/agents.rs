@@ -7,9 +7,11 @@ use podwire_model::{Name, Problem};
 use super::casebook::Casebook;
 use super::{Fault, Finding, Layer, Patient, pod_pools};
 use crate::Fix;
+use crate::http::revive_guard;
 
 /// A phrase in an agent's fault, and the finding that tells of the same thing.
-const PHRASES: [(&str, Fault); 11] = [
+const PHRASES: [(&str, Fault); 12] = [
+    ("the HTTP guard does not run", Fault::GuardDown),
     ("which is a loop", Fault::UpstreamLoop),
     ("would be a loop", Fault::UpstreamLoop),
     ("the DNS upstream", Fault::UpstreamDead),
@@ -117,12 +119,13 @@ pub fn faults(patient: &Patient, book: &mut Casebook) {
                 Some((_, "dns.upstreams")) => {
                     Fix::helm(format_args!("{advice}, in place of ADDRESS"), "dns.upstreams={ADDRESS}")
                 }
+                _ if id == Fault::GuardDown && advice.contains("log") => revive_guard(patient, node),
                 _ => Fix::words(advice),
             };
             let finding = Finding::error(id, cause, fix).seen("the agent reports it");
             // An upstream that loops is left out, and the others may do.
             let finding = finding.only_if(!cause.ends_with("it is not used"));
-            match status.ready || id.layer() == Layer::Dns {
+            match status.ready || matches!(id.layer(), Layer::Dns | Layer::Http) {
                 true => book.add(finding.at("Node", node)),
                 false => book.add_for_node(node, finding),
             };

@@ -190,7 +190,12 @@ impl Casebook {
             };
             LayerReport { layer, state, checked }
         };
-        let layers: Vec<_> = Layer::ALL.into_iter().map(layer).collect();
+        let is_in_use = |it: &LayerReport| {
+            it.layer != Layer::Http
+                || it.state != State::Unchecked
+                || unchecked.iter().any(|gap| gap.layers.contains(&it.layer))
+        };
+        let layers: Vec<_> = Layer::ALL.into_iter().map(layer).filter(is_in_use).collect();
         let verdict = match layers.iter().any(|layer| layer.state == State::Error) {
             true => Verdict::Faulty,
             false if layers.iter().all(|layer| layer.state == State::Unchecked) => Verdict::Unknown,

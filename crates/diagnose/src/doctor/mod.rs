@@ -13,6 +13,7 @@ mod enforcer;
 mod filters;
 pub mod firewall;
 mod host;
+mod http;
 mod kubelets;
 mod migration;
 mod observed;
@@ -66,6 +67,7 @@ pub fn diagnose(cluster: Option<&Cluster>, observed: &Observed) -> Report {
         filters::check,
         paths::check,
         host::check,
+        http::check,
         services::check,
         balancers::check,
         dns::check,

@@ -142,6 +142,8 @@ pub fn note_gaps(patient: &Patient, book: &mut Casebook) {
             "Event" | "PodPool" => &[Pod],
             "PodBlock" => &[Node, Pod, Route],
             "IPAddressPool" | "L2Advertisement" | "BGPAdvertisement" | "Community" | "BGPPeer" => &[Service],
+            "Ingress" | "IngressClass" | "GatewayClass" | "Gateway" | "HTTPRoute" | "GRPCRoute" => &[Http],
+            "ReferenceGrant" | "HTTPPolicy" => &[Http],
             _ => &[Node],
         };
         let beyond = if gap.known_in.is_empty() {

@@ -57,12 +57,14 @@ pub enum Layer {
     Dns,
     EgressPolicy,
     IngressPolicy,
+    /// Reported only where there is something to say of it.
+    Http,
 }
 
 impl Layer {
-    pub const ALL: [Layer; 10] = {
+    pub const ALL: [Layer; 11] = {
         use Layer::*;
-        [Node, Pod, Route, Dataplane, Service, Endpoints, Listener, Dns, EgressPolicy, IngressPolicy]
+        [Node, Pod, Route, Dataplane, Service, Endpoints, Listener, Dns, EgressPolicy, IngressPolicy, Http]
     };
 
     pub fn name(self) -> &'static str {
@@ -77,6 +79,7 @@ impl Layer {
             Layer::Dns => "dns",
             Layer::EgressPolicy => "egress-policy",
             Layer::IngressPolicy => "ingress-policy",
+            Layer::Http => "http",
         }
     }
 }
@@ -193,6 +196,17 @@ faults! {
         PolicyUnenforced "policy-unenforced",
         SelectorsAnded "selectors-anded",
         PortDenied "port-denied",
+    }
+    Http {
+        IngressDown "ingress-down",
+        GuardDown "guard-down",
+        ClassUnserved "class-unserved",
+        SecretMissing "secret-missing",
+        CertificateInvalid "certificate-invalid",
+        CertificateExpired "certificate-expired",
+        CertificateMismatch "certificate-mismatch",
+        BackendAbsent "backend-absent",
+        RouteShadowed "route-shadowed",
     }
 }
 

@@ -68,7 +68,19 @@ fn refused(patient: &Patient, book: &mut Casebook) {
             Kind::BGPPeer | Kind::Secret => Layer::Route,
             Kind::EndpointSlice => Layer::Endpoints,
             Kind::Namespace | Kind::NetworkPolicy | Kind::ClusterNetworkPolicy => Layer::IngressPolicy,
-            _ => Layer::Service,
+            Kind::Service
+            | Kind::IPAddressPool
+            | Kind::L2Advertisement
+            | Kind::BGPAdvertisement
+            | Kind::Community => Layer::Service,
+            Kind::HTTPPolicy
+            | Kind::Ingress
+            | Kind::IngressClass
+            | Kind::GatewayClass
+            | Kind::Gateway
+            | Kind::HTTPRoute
+            | Kind::GRPCRoute
+            | Kind::ReferenceGrant => Layer::Http,
         };
         let verb = if patient.has_podwire { "refuses" } else { "would refuse" };
         let finding = Finding::error(

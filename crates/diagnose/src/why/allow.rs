@@ -25,17 +25,7 @@ impl Walk<'_> {
     pub(super) fn allow(&self, crossing: &Crossing, denier: Option<&Policy>) -> Fix {
         let mut fix = self.policy_for(crossing, denier);
         let peer = if let Party::Pod(pod) = crossing.peer { Some(pod) } else { None };
-        for pod in peer.into_iter().chain([crossing.pod]).filter(|pod| near::lasting(&pod.labels).is_empty())
-        {
-            let patch = json!({"metadata": {"labels": labels(pod)}});
-            let summary = format!("give {} the label {}", pod.workload, near::selector_of(&labels(pod)));
-            let labelling = match pod.workload.kind.as_str() {
-                "Pod" => Fix::patch(summary, "pod", &pod.name, patch),
-                _ => Fix::patch_template(summary, pod, patch),
-            };
-            fix.summary = format!("{}, and {}", labelling.summary, fix.summary);
-            fix.commands.extend(labelling.commands);
-        }
+        peer.into_iter().chain([crossing.pod]).for_each(|pod| label_if_bare(&mut fix, pod));
         if self.cluster.source == Source::Manifests && matches!(crossing.peer, Party::Node(..)) {
             fix.summary += " (manifests have no nodes' addresses: put in the real ones)";
         }
@@ -152,6 +142,20 @@ impl Walk<'_> {
     }
 }
 
+/// Adds to a fix that selects the pod what gives the pod a label, if it has none.
+pub(super) fn label_if_bare(fix: &mut Fix, pod: &Pod) {
+    if near::lasting(&pod.labels).is_empty() {
+        let patch = json!({"metadata": {"labels": labels(pod)}});
+        let summary = format!("give {} the label {}", pod.workload, near::selector_of(&labels(pod)));
+        let labelling = match pod.workload.kind.as_str() {
+            "Pod" => Fix::patch(summary, "pod", &pod.name, patch),
+            _ => Fix::patch_template(summary, pod, patch),
+        };
+        fix.summary = format!("{}, and {}", labelling.summary, fix.summary);
+        fix.commands.extend(labelling.commands);
+    }
+}
+
 /// Bare pods with the same labels are one to a policy, and so get one name.
 fn called(pod: &Pod) -> String {
     let labels = near::lasting(&pod.labels);
@@ -162,7 +166,7 @@ fn called(pod: &Pod) -> String {
 }
 
 /// Selects the pod and its successors.
-fn like(pod: &Pod) -> Value {
+pub(super) fn like(pod: &Pod) -> Value {
     near::selector_json(&near::selector_of(&labels(pod)))
 }
 
@@ -176,12 +180,12 @@ fn labels(pod: &Pod) -> Labels {
     Labels::from_iter([(OWN_LABEL, name.trim_end_matches(['-', '.']))])
 }
 
-fn selection(namespace: &Name, pods: Value) -> Value {
+pub(super) fn selection(namespace: &Name, pods: Value) -> Value {
     let namespaces = near::selector_json(&Selector::namespace(namespace.clone()));
     json!({"namespaceSelector": namespaces, "podSelector": pods})
 }
 
-fn object_name(text: &str) -> String {
+pub(super) fn object_name(text: &str) -> String {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let name: String = words.collect::<Vec<_>>().join("-").chars().take(253).collect();
     name.trim_end_matches('-').to_ascii_lowercase()

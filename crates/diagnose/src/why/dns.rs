@@ -63,9 +63,13 @@ impl<'a> Walk<'a> {
             // An outside client has DNS of its own, so the name only says which Service is meant.
             return match in_cluster {
                 Some((_, target)) => self.past_alias(target, aliases),
-                None => Err(Stop::WrongCall(format!(
-                    "there is no Service {name}; give its namespace too, or an address"
-                ))),
+                None => {
+                    let route =
+                        if self.question.request.is_some() { ", and no Ingress or Gateway" } else { "" };
+                    Err(Stop::WrongCall(format!(
+                        "there is no Service {name}{route}; give its namespace too, or an address"
+                    )))
+                }
             };
         };
         let resolver = self.resolver();

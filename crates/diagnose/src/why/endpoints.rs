@@ -125,7 +125,12 @@ impl<'a> Walk<'a> {
         })
     }
 
-    fn endpoint_at(&self, service: &Service, address: IpAddr, port: Option<(Protocol, u16)>) -> Backend<'a> {
+    pub(super) fn endpoint_at(
+        &self,
+        service: &Service,
+        address: IpAddr,
+        port: Option<(Protocol, u16)>,
+    ) -> Backend<'a> {
         let backend = self.backend_at(address, port);
         if backend.pod.is_some() {
             return backend;

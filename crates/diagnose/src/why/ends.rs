@@ -8,11 +8,12 @@ use podwire_model::probe::Place;
 use podwire_model::{Family, Kind, Name, ObjectName};
 
 use super::objects::{Object, find, node_at};
-use super::question::{End, Reference};
+use super::question::{End, OUTSIDE, Reference};
 use super::{Backend, Door, Layer, Leg, MOST_EXAMINED, Step, Turn, Walk};
 use crate::words::some_of;
 use crate::{Cluster, Fix};
 
+#[derive(Clone)]
 pub(super) struct Source<'a> {
     pub label: String,
     pub pod: Option<&'a Pod>,
@@ -45,17 +46,16 @@ impl<'a> Source<'a> {
                 _ => return Ok(outside(address.to_string(), vec![*address])),
             },
             End::Word(name) => {
-                find(cluster, &Reference { name: name.into(), ..Reference::default() }, namespace, false)?
+                let reference = Reference { name: name.into(), ..Reference::default() };
+                match find(cluster, &reference, namespace, false) {
+                    Err(_) if name == OUTSIDE => return Ok(outside(name.clone(), Vec::new())),
+                    found => found?,
+                }
             }
             End::Object(reference) => find(cluster, reference, namespace, false)?,
         };
         Ok(match object {
-            Object::Pods(pods) => {
-                let fitness = |pod: &&Pod| (pod.addresses.is_empty(), pod.terminating, !pod.ready);
-                let pod = pods.iter().copied().min_by_key(fitness).unwrap_or(pods[0]);
-                let (node, among) = (Some(pod.node.clone()), pods);
-                Source { pod: Some(pod), node, among, ..outside(pod.name.to_string(), pod.addresses.clone()) }
-            }
+            Object::Pods(pods) => Source::fittest(pods),
             Object::Idle(template) => {
                 Source { idle: Some(template), ..outside(workload(template), Vec::new()) }
             }
@@ -70,6 +70,18 @@ impl<'a> Source<'a> {
                 ));
             }
         })
+    }
+
+    /// `among` is not empty.
+    pub fn fittest(among: Vec<&'a Pod>) -> Source<'a> {
+        let fitness = |pod: &&Pod| (pod.addresses.is_empty(), pod.terminating, !pod.ready);
+        let pod = among.iter().copied().min_by_key(fitness).unwrap_or(among[0]);
+        let (label, node, addresses) = (pod.name.to_string(), Some(pod.node.clone()), pod.addresses.clone());
+        Source { label, pod: Some(pod), node, addresses, among, idle: None }
+    }
+
+    pub fn is_outside(&self) -> bool {
+        self.node.is_none() && self.idle.is_none()
     }
 
     /// The pod, if it has a network of its own and so is subject to policy.
@@ -104,6 +116,7 @@ impl<'a> Source<'a> {
                 (_, Some(node)) => {
                     Step::ok(Layer::Pod, format_args!("the client is the node {node}, {addresses}"))
                 }
+                _ if self.addresses.is_empty() => Step::ok(Layer::Pod, "the client is outside the cluster"),
                 _ if knows_pods && let Some((_, node)) = in_range() => Step::broken(
                     Layer::Pod,
                     format_args!("no pod has the address {label}, of {}'s range", node.name),
@@ -251,6 +264,7 @@ impl<'a> Walk<'a> {
             examined,
             steps: Vec::new(),
             response: None,
+            guarded: false,
             confirmed: false,
             surprised: false,
         }

@@ -4,28 +4,35 @@
 //! so that one round of questions serves all layers. The caller asks, and walks again until nothing is wanted.
 
 mod allow;
+mod annotations;
 mod announced;
 mod capabilities;
 mod dataplane;
 mod dns;
 mod endpoints;
 mod ends;
+mod front;
+mod guard;
 mod isolation;
 mod listener;
 mod names;
 mod objects;
+mod onward;
 mod policy;
 mod ports;
 mod probe;
 mod question;
 mod report;
+mod request;
 mod resolvers;
 mod route;
+mod routing;
 mod service;
 mod target;
 mod trail;
 mod vacancy;
 mod verdict;
+mod visit;
 mod witness;
 
 use std::cell::{OnceCell, RefCell};
@@ -34,6 +41,7 @@ use std::net::IpAddr;
 use std::rc::Rc;
 
 use podwire_compile::Compiler;
+use podwire_compile::http::HttpCompiler;
 use podwire_model::facts::{self, Pod, Service};
 use podwire_model::probe::{Place, Response};
 use podwire_model::settings::Settings;
@@ -41,11 +49,13 @@ use podwire_model::tables::{Action, FrontendKey};
 use podwire_model::{Name, ObjectName, Protocol};
 
 use self::ends::Source;
-pub use self::question::{Question, Transport};
+pub use self::question::{OUTSIDE, Question, Transport};
 pub use self::report::{BackendReport, Layer, ProbeReport, Report, Status, Step, Verdict};
+use self::visit::Visit;
 pub use self::witness::{Silence, Witness};
 use crate::Cluster;
 use crate::doctor::{Enforcer, Observed};
+use crate::http::Web;
 
 /// The agents are asked about this many backends. Any others are judged from the objects alone.
 const MOST_EXAMINED: usize = 24;
@@ -57,35 +67,28 @@ pub struct Inquiry<'a> {
     namespace: Name,
     compiled: RefCell<BTreeMap<Name, Rc<Compiler>>>,
     enforcer: OnceCell<Enforcer>,
+    routes: OnceCell<HttpCompiler>,
 }
 
 impl<'a> Inquiry<'a> {
     pub fn new(cluster: &'a Cluster, question: &'a Question, namespace: Name) -> Inquiry<'a> {
-        Inquiry { cluster, question, namespace, compiled: RefCell::default(), enforcer: OnceCell::new() }
+        let (compiled, enforcer, routes) = Default::default();
+        Inquiry { cluster, question, namespace, compiled, enforcer, routes }
     }
 
     /// Fails for a question that names nothing in this cluster, or too little.
     pub fn walk(&self, witness: &Witness) -> Result<Report, String> {
-        let mut walk = Walk {
-            inquiry: self,
-            cluster: self.cluster,
-            question: self.question,
-            witness,
-            source: Source::find(self.cluster, &self.question.from, &self.namespace)?,
-            names: Vec::new(),
-            port: None,
-            dialled: None,
-            turn: None,
-            steps: Vec::new(),
-        };
-        match walk.follow() {
-            Ok(legs) => Ok(walk.conclude(legs)),
-            Err(Stop::WrongCall(complaint)) => Err(complaint),
-            Err(Stop::At(step)) => {
-                walk.steps.push(*step);
-                Ok(walk.conclude(Vec::new()))
-            }
+        let source = Source::find(self.cluster, &self.question.from, &self.namespace)?;
+        let mut walk = Walk::new(self, self.question, witness, source);
+        if let Some(visit) = Visit::of(&walk) {
+            return visit.report();
         }
+        let legs = walk.follow(Walk::target);
+        walk.finish(legs)
+    }
+
+    fn web(&self) -> Web<'_> {
+        Web::new(self.cluster, self.routes.get_or_init(|| crate::http::compile(self.cluster)))
     }
 
     fn enforcer(&self) -> &Enforcer {
@@ -98,6 +101,7 @@ impl<'a> Inquiry<'a> {
         let compile = || {
             let mut settings = self.cluster.settings_or_default();
             (settings.services.enabled, settings.policy.enabled) = (true, true);
+            settings.http_policy.enabled = true;
             self.choose_dns(&mut settings);
             Rc::new(self.cluster.compile_with(node, settings))
         };
@@ -128,6 +132,8 @@ struct Walk<'a> {
     question: &'a Question,
     witness: &'a Witness,
     source: Source<'a>,
+    /// Tells apart the traces of the connections that one request takes.
+    hop: u64,
     /// What the client looked up.
     names: Vec<Name>,
     /// The port that it dials, once that is known. ICMP has none.
@@ -211,6 +217,8 @@ struct Leg<'a> {
     examined: bool,
     steps: Vec<Step>,
     response: Option<Response>,
+    /// The connection ends at the node's HTTP guard, which makes one of its own to the backend.
+    guarded: bool,
     /// A real packet is known to have reached the backend.
     confirmed: bool,
     /// The probe did not go as predicted.
@@ -218,11 +226,40 @@ struct Leg<'a> {
 }
 
 impl<'a> Walk<'a> {
-    fn follow(&mut self) -> Result<Vec<Leg<'a>>, Stop> {
+    fn new(
+        inquiry: &'a Inquiry<'a>,
+        question: &'a Question,
+        witness: &'a Witness,
+        source: Source<'a>,
+    ) -> Self {
+        let (cluster, names, steps) = (inquiry.cluster, Vec::new(), Vec::new());
+        let (hop, port, dialled, turn) = (0, None, None, None);
+        Walk { inquiry, cluster, question, witness, source, hop, names, port, dialled, turn, steps }
+    }
+
+    fn follow(
+        &mut self,
+        target: impl FnOnce(&mut Self) -> Result<Target<'a>, Stop>,
+    ) -> Result<Vec<Leg<'a>>, Stop> {
         let start = self.source.step(self.cluster);
         self.pass(start)?;
-        let target = self.target()?;
-        let (door, mut backends) = self.backends(target)?;
+        let target = target(self)?;
+        let path = self.backends(target)?;
+        Ok(self.examine(path))
+    }
+
+    fn finish(&mut self, legs: Result<Vec<Leg<'a>>, Stop>) -> Result<Report, String> {
+        match legs {
+            Ok(legs) => Ok(self.conclude(legs)),
+            Err(Stop::WrongCall(complaint)) => Err(complaint),
+            Err(Stop::At(step)) => {
+                self.steps.push(*step);
+                Ok(self.conclude(Vec::new()))
+            }
+        }
+    }
+
+    fn examine(&mut self, (door, mut backends): Path<'a>) -> Vec<Leg<'a>> {
         // One of each node first, since a node is what most often sets a failing backend apart.
         let mut turns = BTreeMap::new();
         backends.sort_by_cached_key(|it| {
@@ -231,7 +268,8 @@ impl<'a> Walk<'a> {
         let (door, turn) = (door.as_ref(), self.turn.clone());
         let mut legs: Vec<_> =
             backends.into_iter().enumerate().map(|(at, it)| self.leg(turn.as_ref(), it, at)).collect();
-        self.check_dataplane(door, &mut legs);
+        // The proxy takes a Service's endpoints, and dials them itself.
+        self.check_dataplane(door.filter(|_| turn.is_some()), &mut legs);
         self.steps.extend(turn.filter(|_| self.source.node.is_none()).map(|turn| {
             let text = format!(
                 "not checked: the way from the client to {}, and that node's firewall for it",
@@ -244,11 +282,14 @@ impl<'a> Walk<'a> {
         for (leg, meant) in legs.iter_mut().zip(meant) {
             self.check_backend(leg, door);
             self.check_policy(leg, meant);
+            self.check_guard(leg);
             self.check_route(leg);
         }
         self.probe(&mut legs);
+        // A handshake proves nothing about a request, so the probe has no say in this.
+        legs.iter_mut().for_each(|leg| self.check_request(leg));
         self.check_limits(&mut legs);
-        Ok(legs)
+        legs
     }
 
     /// Notes a step, and ends the walk if it is broken.

@@ -77,17 +77,11 @@ impl<'a> Walk<'a> {
                 Step::ok(Layer::EgressPolicy, "policy does not apply to a pod on the host's network")
             }),
         };
-        // Manifests that do not place the two pods do not promise them one node.
-        let by_chance = self.source.pod.is_some_and(|it| it.invented_node)
-            || self.source.node.is_some() && backend.pod.is_some_and(|it| it.invented_node);
-        let from_its_node = leg.entry == backend.node
-            && !by_chance
-            && matches!(self.party(leg.client), Party::Node(node, _) if Some(node) == backend.node.as_ref());
         let ingress = match backend.pod {
             Some(pod) if pod.host_network => {
                 Some(Step::ok(Layer::IngressPolicy, "policy does not apply to a pod on the host's network"))
             }
-            Some(_) if from_its_node => {
+            Some(_) if self.is_from_its_node(leg) => {
                 Some(Step::ok(Layer::IngressPolicy, "a pod's own node always reaches it"))
             }
             Some(pod) => {
@@ -103,6 +97,16 @@ impl<'a> Walk<'a> {
             }),
         };
         leg.steps.extend(egress.into_iter().chain(ingress));
+    }
+
+    pub(super) fn is_from_its_node(&self, leg: &Leg) -> bool {
+        let backend = &leg.backend;
+        // Manifests that do not place the two pods do not promise them one node.
+        let by_chance = self.source.pod.is_some_and(|it| it.invented_node)
+            || self.source.node.is_some() && backend.pod.is_some_and(|it| it.invented_node);
+        leg.entry == backend.node
+            && !by_chance
+            && matches!(self.party(leg.client), Party::Node(node, _) if Some(node) == backend.node.as_ref())
     }
 
     /// A step only if something is in the way of the client's queries.
@@ -152,7 +156,7 @@ impl<'a> Walk<'a> {
         Some(Step { layer: Layer::Dns, text, ..step })
     }
 
-    fn party(&self, address: IpAddr) -> Party<'a> {
+    pub(super) fn party(&self, address: IpAddr) -> Party<'a> {
         match (self.cluster.pods_at(address).next(), node_at(self.cluster, address)) {
             _ if self.compiled().tables().network.dns_addresses.contains(&address) => Party::ClusterDns,
             (Some(pod), _) => Party::Pod(pod),
@@ -295,7 +299,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn still_to_move(&self, pod: &Pod) -> Option<Fix> {
+    pub(super) fn still_to_move(&self, pod: &Pod) -> Option<Fix> {
         match self.is_unmoved(&pod.node) {
             true => Some(moving::move_node(&pod.node)),
             false => self.is_old_pod(pod).then(|| Fix::recreate(pod)),

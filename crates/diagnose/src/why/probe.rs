@@ -77,6 +77,8 @@ impl<'a> Walk<'a> {
         let by_client = leg.prober == Some(self.source.place()) && leg.entry == self.source.node;
         for step in &mut leg.steps {
             let node = match step.layer {
+                // The guard answers the handshake, whatever is behind it.
+                Layer::Listener if leg.guarded => continue,
                 Layer::Listener if step.status == Status::Unchecked => {
                     *step = Step::ok(Layer::Listener, "it answers");
                     continue;
@@ -137,6 +139,7 @@ impl<'a> Walk<'a> {
         if self.witness.is_pending() {
             return Vec::new();
         }
+        let batch = batch + 2 * self.hop;
         let token = self.witness.nonce.wrapping_add(batch);
         let span = WATCHED_PORTS.end - WATCHED_PORTS.start;
         let port = |at: usize| {

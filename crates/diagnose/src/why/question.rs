@@ -3,12 +3,16 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use podwire_model::facts::Facts;
 use podwire_model::{Name, Protocol};
 
+use super::request::Request;
 use crate::Fix;
 
 /// A name of 253 bytes, in a URL of any sensible length.
 const MAX_BYTES: usize = 2048;
+/// As FROM, a client outside the cluster whose address is not known.
+pub const OUTSIDE: &str = "outside";
 const SCHEMES: [(&str, u16); 11] = [
     ("http", 80),
     ("https", 443),
@@ -52,6 +56,8 @@ pub struct Question {
     pub(super) transport: Transport,
     /// TO is a URL, whose host a client would look up.
     pub(super) is_url: bool,
+    /// If that URL is one of HTTP.
+    pub(super) request: Option<Request>,
     /// FROM, and TO without its port, as they were typed.
     pub(super) typed: [String; 2],
     /// The options that chose the cluster, for a fix that is to ask differently.
@@ -101,10 +107,39 @@ impl Question {
             port: port.filter(|_| transport != Transport::Icmp),
             transport,
             is_url: scheme.is_some(),
+            request: Request::parse(to, host)?.filter(|_| transport == Transport::Usual),
             typed: [from.into(), host.into()],
             options: Vec::new(),
             wait: Duration::from_secs(1),
         })
+    }
+
+    /// Each of `headers` is written `NAME: VALUE`.
+    pub fn describe_request(&mut self, method: Option<&str>, headers: &[String]) -> Result<(), String> {
+        if method.is_none() && headers.is_empty() {
+            return Ok(());
+        }
+        let request =
+            self.request.as_mut().ok_or("a method or a header needs a URL as TO, such as http://web/cart")?;
+        method.map_or(Ok(()), |method| request.set_method(method))?;
+        headers.iter().try_for_each(|line| request.add_header(line))
+    }
+
+    /// The hosts whose routes and certificates it may be about. A pod's request takes no route.
+    pub fn hosts(&self) -> Vec<&str> {
+        let request = self.request.iter().filter(|_| match &self.from {
+            End::Address(_) => true,
+            End::Word(word) => word == OUTSIDE,
+            End::Object(_) => false,
+        });
+        request.flat_map(|request| [request.host.as_str(), &request.server_name]).collect()
+    }
+
+    /// Adds to manifests what the chart would install, if the question needs it.
+    pub fn prepare(&self, facts: &mut Facts) {
+        if !self.hosts().is_empty() && !facts.http.resources.is_empty() {
+            crate::http::add_proxy(facts);
+        }
     }
 
     /// Those that it may be about, for a user who cannot read all of them.
@@ -142,6 +177,12 @@ impl Question {
     pub(super) fn redial(&self, host: &str, protocol: Protocol, port: u16) -> Fix {
         let transport = if protocol == Protocol::Udp { Transport::Udp } else { Transport::Usual };
         self.ask_again(host, Some(port.to_string()), transport)
+    }
+
+    /// The same question about another URL.
+    pub(super) fn revisit(&self, summary: impl std::fmt::Display, url: &str) -> Fix {
+        let words = ["podwire", "why", &self.typed[0], url].into_iter();
+        Fix::command(summary, words.chain(self.options.iter().map(String::as_str)))
     }
 
     fn ask_again(&self, host: &str, port: Option<String>, transport: Transport) -> Fix {

@@ -38,12 +38,21 @@ pub enum Verdict {
 pub enum Layer {
     Pod,
     Dns,
+    // These seven are a request's way from outside to its backend's Service.
+    Address,
+    Class,
+    Host,
+    Path,
+    Certificate,
+    Annotation,
+    Backend,
     Service,
     Endpoints,
     EgressPolicy,
     Dataplane,
     Route,
     IngressPolicy,
+    HttpPolicy,
     Listener,
 }
 
@@ -52,12 +61,20 @@ impl Display for Layer {
         f.pad(match self {
             Layer::Pod => "pod",
             Layer::Dns => "dns",
+            Layer::Address => "address",
+            Layer::Class => "class",
+            Layer::Host => "host",
+            Layer::Path => "path",
+            Layer::Certificate => "certificate",
+            Layer::Annotation => "annotation",
+            Layer::Backend => "backend",
             Layer::Service => "service",
             Layer::Endpoints => "endpoints",
             Layer::EgressPolicy => "egress-policy",
             Layer::Dataplane => "dataplane",
             Layer::Route => "route",
             Layer::IngressPolicy => "ingress-policy",
+            Layer::HttpPolicy => "http-policy",
             Layer::Listener => "listener",
         })
     }

@@ -137,7 +137,15 @@ impl<'a> Walk<'a> {
             return Err(self.service_fault(service, cause, Fix::words(fix)).into());
         };
         let client = self.source.address_towards(address);
-        if !frontend.sources.is_empty() && !frontend.sources.iter().any(|range| range.contains(&client)) {
+        if !frontend.sources.is_empty() && client.is_unspecified() {
+            let text = format!(
+                "Service {name} admits only {}; give the client's address as FROM",
+                some_of(&frontend.sources)
+            );
+            self.steps.push(Step::unknown(Layer::Service, text));
+        } else if !frontend.sources.is_empty()
+            && !frontend.sources.iter().any(|range| range.contains(&client))
+        {
             let range = ipnet::IpNet::from(client);
             let patch = json!([{"op": "add", "path": "/spec/loadBalancerSourceRanges/-", "value": range}]);
             let cause = format!(

@@ -218,6 +218,9 @@ impl Walk<'_> {
             Status::Ok if surprised => (Status::Warning, ", against the prediction"),
             Status::Broken if surprised => (status, ", against the prediction"),
             Status::Broken => (status, ", as expected"),
+            Status::Ok if legs.iter().any(|leg| leg.guarded) => {
+                (status, "; it was a handshake, and no request")
+            }
             Status::Ok if self.steps.iter().any(Step::is_broken) => (status, ", but it dialled the address"),
             _ => (status, ""),
         };
@@ -238,7 +241,7 @@ fn milliseconds(time: Duration) -> String {
 }
 
 /// With those of later faults, so that applying it once is enough.
-fn combined_fix<'s>(culprit: &'s Step, steps: impl Iterator<Item = &'s Step>) -> Option<Fix> {
+pub(super) fn combined_fix<'s>(culprit: &'s Step, steps: impl Iterator<Item = &'s Step>) -> Option<Fix> {
     let applies = |fix: &Fix| {
         fix.manifest.is_some()
             || fix

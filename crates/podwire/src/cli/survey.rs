@@ -14,6 +14,7 @@ use podwire_model::report::Status;
 use podwire_model::{Name, Printable};
 use podwire_source::api::{Api, Options};
 use podwire_source::manifests::{self, Input};
+use podwire_source::survey::Routes;
 
 use super::agents::Agents;
 use super::doctor::bundle;
@@ -64,6 +65,15 @@ impl Args {
 
     /// `namespaces` are read, besides the user's own, if the user may not read the whole cluster.
     pub async fn survey(&self, namespaces: &[Name]) -> Result<Survey> {
+        self.gather(namespaces, None).await
+    }
+
+    /// The same, with a cluster's Ingresses and Gateways. Files and labs always give theirs.
+    pub async fn survey_routes(&self, namespaces: &[Name], routes: Routes<'_>) -> Result<Survey> {
+        self.gather(namespaces, Some(routes)).await
+    }
+
+    async fn gather(&self, namespaces: &[Name], routes: Option<Routes<'_>>) -> Result<Survey> {
         if !self.files.is_empty() {
             return Ok(self.offline(self.read(self.inputs()?)?));
         }
@@ -74,7 +84,7 @@ impl Args {
         let options =
             Options { server: None, kubeconfig: self.kubeconfig.clone(), context: self.context.clone() };
         match Api::connect(options).await {
-            Ok(api) => self.in_cluster(api, namespaces).await,
+            Ok(api) => self.in_cluster(api, namespaces, routes).await,
             Err(error) if names_a_cluster => Err(error.into()),
             Err(error) => Err(error).context("no -f is given and no lab is up"),
         }
@@ -104,13 +114,13 @@ impl Args {
         Ok(Survey { agents: Some(Agents::of_lab(&lab.name, self.timeout())?), ..self.offline(facts) })
     }
 
-    async fn in_cluster(&self, api: Api, others: &[Name]) -> Result<Survey> {
+    async fn in_cluster(&self, api: Api, others: &[Name], routes: Option<Routes<'_>>) -> Result<Survey> {
         let namespace = self.namespace.clone().unwrap_or_else(|| api.default_namespace());
         let mut namespaces = [others, &[namespace.clone(), api.default_namespace()]].concat();
         namespaces.sort();
         namespaces.dedup();
         let late = |_| anyhow!("no answer within {:?}; --timeout allows more", self.timeout());
-        let surveyed = tokio::time::timeout(self.timeout(), api.survey(&namespaces)).await;
+        let surveyed = tokio::time::timeout(self.timeout(), api.survey_with(&namespaces, routes)).await;
         let facts = (surveyed.map_err(late).and_then(|facts| Ok(facts?)))
             .with_context(|| format!("cannot read the cluster at {}", Printable(&api.location())))?;
         Ok(Survey { agents: Agents::of_cluster(api, &facts, self.timeout()), facts, namespace })

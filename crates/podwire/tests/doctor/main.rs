@@ -10,6 +10,7 @@ mod firewalls;
 mod fixes;
 #[path = "../takeover/flannel.rs"]
 mod flannel;
+mod http;
 mod migration;
 mod nodes;
 mod outside;

@@ -41,7 +41,7 @@ pub fn kubectl(objects: &mut Vec<Value>, words: &[String]) {
             serde_json::from_str::<Vec<Value>>(patch)
                 .unwrap()
                 .iter()
-                .for_each(|step| add(&mut objects[at], step));
+                .for_each(|step| operate(&mut objects[at], step));
         }
         _ => panic!("this changes nothing: {words:?}"),
     }
@@ -58,12 +58,14 @@ fn merge(target: &mut Value, patch: Value) {
     }
 }
 
-/// The operation `add` of RFC 6902.
-fn add(target: &mut Value, step: &Value) {
-    assert_eq!(step["op"], "add");
+/// The operations `add` and `remove` of RFC 6902.
+fn operate(target: &mut Value, step: &Value) {
     let (parent, last) = step["path"].as_str().unwrap().rsplit_once('/').unwrap();
-    match (target.pointer_mut(parent).unwrap(), last) {
-        (Value::Array(items), "-") => items.push(step["value"].clone()),
-        (parent, key) => parent[key] = step["value"].clone(),
+    match (step["op"].as_str().unwrap(), target.pointer_mut(parent).unwrap(), last) {
+        ("add", Value::Array(items), "-") => items.push(step["value"].clone()),
+        ("add", parent, key) => parent[key] = step["value"].clone(),
+        ("remove", Value::Array(items), index) => drop(items.remove(index.parse().unwrap())),
+        ("remove", Value::Object(fields), key) => drop(fields.remove(key).unwrap()),
+        _ => panic!("no such operation: {step}"),
     }
 }

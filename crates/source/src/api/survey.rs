@@ -1,16 +1,23 @@
 //! Lists all that diagnosis reads, as far as the user may.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 
 use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use podwire_model::facts::{Facts, Gap, Phase, Source};
-use podwire_model::{Kind, Name};
+use podwire_model::http::ingress::{Classes, Ingress};
+use podwire_model::http::{Hosts, Resource, gateway};
+use podwire_model::settings::Settings;
+use podwire_model::{Kind, Name, ObjectName};
 
 use super::Api;
 use super::error::{Error, Result, Rule};
 use super::list::{Freshness, List};
 use super::rule::{metallb_rule, rule};
-use crate::survey::{AGENT_CONFIG_MAP, COREDNS_CONFIG_MAP, Collector, SANDBOX_REASONS};
+use crate::survey::{
+    AGENT_CONFIG_MAP, COREDNS_CONFIG_MAP, Collector, Routes, SANDBOX_REASONS, named_secrets, unknown,
+};
 use crate::wire::Encoded;
 
 const KINDS: [Kind; 8] = [
@@ -26,6 +33,7 @@ const KINDS: [Kind; 8] = [
 const DAEMON_SETS: Rule = Rule { verb: "list", group: "apps", resource: "daemonsets" };
 const EVENTS: Rule = Rule { verb: "list", group: "", resource: "events" };
 const CONFIG_MAPS: Rule = Rule { verb: "list", group: "", resource: "configmaps" };
+const SECRETS_AT_ONCE: usize = 16;
 
 struct Survey<'a> {
     api: &'a Api,
@@ -59,6 +67,11 @@ impl Api {
 
     /// A kind that the user may not list everywhere is read in `namespaces`, and noted as a gap.
     pub async fn survey(&self, namespaces: &[Name]) -> Result<Facts> {
+        self.survey_with(namespaces, None).await
+    }
+
+    /// The same, and with `routes` also Ingresses and Gateways.
+    pub async fn survey_with(&self, namespaces: &[Name], routes: Option<Routes<'_>>) -> Result<Facts> {
         let taken = Some(jiff::Timestamp::now().as_second());
         let survey = Survey { api: self, fallback: namespaces, collector: RefCell::default() };
         let compiled = KINDS.map(|kind| Query {
@@ -69,7 +82,7 @@ impl Api {
             Query::new("DaemonSet", DAEMON_SETS, |all, object| all.add_workload("DaemonSet", object));
         try_join_all(compiled.into_iter().chain([daemons]).map(|query| survey.everywhere(query))).await?;
         tokio::try_join!(survey.sandbox_events(), survey.config_maps())?;
-        survey.own_resources().await?;
+        tokio::try_join!(survey.own_resources(), survey.http_policies(), survey.routes(routes))?;
         let mut facts = survey.collector.into_inner().finish();
         facts.gaps.sort_by(|a, b| a.kind.cmp(&b.kind));
         facts.gaps.dedup_by(|a, b| a.kind == b.kind);
@@ -132,6 +145,67 @@ impl Survey<'_> {
         try_join_all(places.map(read)).await.map(drop)
     }
 
+    /// Whether podwire may have this switched on, as far as the user can see.
+    fn may_be_on(&self, switch: fn(&Settings) -> bool) -> bool {
+        let facts = &self.collector.borrow().facts;
+        let is_hidden = || ["DaemonSet", "ConfigMap"].iter().any(|kind| facts.gap(kind, "").is_some());
+        facts.settings.as_ref().map_or_else(is_hidden, switch)
+    }
+
+    async fn all_of(&self, kinds: &[Kind]) -> Result<()> {
+        let query = |&kind: &Kind| Query {
+            namespaced: !matches!(kind, Kind::IngressClass | Kind::GatewayClass),
+            ..Query::new(&kind.to_string(), rule("list", kind), move |all, object| all.add(kind, object))
+        };
+        try_join_all(kinds.iter().map(|kind| self.everywhere(query(kind)))).await.map(drop)
+    }
+
+    fn has(&self, kind: Kind) -> bool {
+        self.collector.borrow().facts.http.resources.iter().any(|it| it.reference().kind == kind)
+    }
+
+    /// Also where they are switched off, since their authors count on them.
+    async fn http_policies(&self) -> Result<()> {
+        self.all_of(if self.may_be_on(|_| true) { &[Kind::HTTPPolicy] } else { &[] }).await
+    }
+
+    /// The other kinds are of no use without an Ingress or a Gateway.
+    async fn routes(&self, routes: Option<Routes<'_>>) -> Result<()> {
+        use Kind::*;
+        let Some(routes) = routes else { return Ok(()) };
+        let is_on = self.may_be_on(|settings| settings.ingress.enabled);
+        self.all_of(if is_on { &[Ingress, Gateway] } else { &[Ingress] }).await?;
+        let of_gateways = [GatewayClass, HTTPRoute, GRPCRoute, ReferenceGrant].map(|kind| (kind, Gateway));
+        let kinds = [(IngressClass, Ingress)].into_iter().chain(of_gateways);
+        self.all_of(&Vec::from_iter(kinds.filter(|&(_, of)| self.has(of)).map(|(kind, _)| kind))).await?;
+
+        let (named, wanted) = {
+            let facts = &self.collector.borrow().facts;
+            (named_secrets(facts), wanted_secrets(facts, routes, is_on))
+        };
+        let secrets = stream::iter(named).map(|name| self.secret(wanted.contains(&name), name));
+        secrets.buffer_unordered(SECRETS_AT_ONCE).try_collect().await
+    }
+
+    /// One by one, since a list would bring every key of the cluster here.
+    async fn secret(&self, is_wanted: bool, name: ObjectName) -> Result<()> {
+        let why = match is_wanted {
+            true => match self.api.get(rule("get", Kind::Secret), &name).await {
+                Ok(secret) => {
+                    secret
+                        .iter()
+                        .for_each(|it| self.collector.borrow_mut().add(Kind::Secret, Encoded::Json(it)));
+                    return Ok(());
+                }
+                Err(refusal @ Error::Forbidden(_)) => refusal.to_string(),
+                Err(error) => return Err(error),
+            },
+            false => "it was not asked for".into(),
+        };
+        self.collector.borrow_mut().facts.http.secrets.push(unknown(name, &why));
+        Ok(())
+    }
+
     async fn within(&self, query: Query<'_>, namespace: &str) -> Result<()> {
         let refusal = self.list(&query, namespace).await?;
         refusal.into_iter().for_each(|refusal| self.note_gap(&query, Vec::new(), refusal));
@@ -173,4 +247,37 @@ impl Survey<'_> {
         }
         Ok(None)
     }
+}
+
+fn wanted_secrets(facts: &Facts, routes: Routes<'_>, is_on: bool) -> BTreeSet<ObjectName> {
+    let hosts = match routes {
+        Routes::All => return named_secrets(facts),
+        _ if !is_on => return BTreeSet::new(),
+        Routes::Served => None,
+        Routes::For(hosts) => Some(hosts),
+    };
+    let settings = facts.settings.clone().unwrap_or_default().ingress;
+    let mut classes = Classes::new(&settings);
+    facts.http.classes().for_each(|class| classes.set(class.name.clone(), Some(class.clone())));
+    let has_a_say = |ingress: &Ingress| {
+        let mut own = Hosts::default();
+        let patterns =
+            ingress.rules.iter().map(|rule| &rule.host).chain(ingress.tls.iter().flat_map(|it| &it.hosts));
+        patterns.for_each(|host| _ = own.set(host.clone(), Some(())));
+        own.is_empty()
+            || hosts.is_none_or(|hosts| hosts.iter().any(|host| own.matching(host).next().is_some()))
+    };
+    let is_ours = |name: &Name| {
+        *name == settings.class_name
+            || facts.http.resources.iter().any(|it| {
+                matches!(it, Resource::Gateway(gateway::Resource::Class(class, _))
+                    if class.name == *name && class.controller == gateway::CONTROLLER)
+            })
+    };
+    let served = facts.http.resources.iter().filter(|resource| match resource {
+        Resource::Ingress(ingress) => classes.serves(&ingress.class) && has_a_say(ingress),
+        Resource::Gateway(gateway::Resource::Gateway(gateway, _)) => is_ours(&gateway.class),
+        _ => false,
+    });
+    served.flat_map(Resource::secrets).chain(facts.default_certificate()).collect()
 }

@@ -103,8 +103,9 @@ impl Dump {
             kind: kind.into(),
             known_in: Vec::new(),
             cause: format!(
-                "the files have no {kind}; add the output of `kubectl get {}s -A -o yaml`",
-                kind.to_ascii_lowercase()
+                "the files have no {kind}; add the output of `kubectl get {}{} -A -o yaml`",
+                kind.to_ascii_lowercase(),
+                if kind.ends_with('s') { "es" } else { "s" }
             ),
         };
         let Settings { load_balancer, pod_pools, .. } = facts.settings.clone().unwrap_or_default();
@@ -112,7 +113,9 @@ impl Dump {
         let kinds = (["Node", "Namespace", "Pod", "Service", "EndpointSlice"].into_iter())
             .chain((load_balancer.enabled && load_balancer.addresses.is_empty()).then_some("IPAddressPool"))
             .chain((pod_pools.active() || facts.nodes.iter().any(claims)).then_some("PodBlock"));
-        kinds.filter(|&kind| !self.kinds.contains(kind)).map(gap).collect()
+        let lacks_classes = facts.http.ingresses().next().is_some() && facts.http.classes().next().is_none();
+        let classes = lacks_classes.then_some("IngressClass");
+        kinds.filter(|&kind| !self.kinds.contains(kind)).chain(classes).map(gap).collect()
     }
 }
 

@@ -12,7 +12,7 @@ use super::Collector;
 use super::dump::{self, Dump};
 use crate::manifests::{self, Errors, Input, Manifest, Origin};
 use crate::simulate::{Layout, MAX_NODES, Simulation};
-use crate::wire::{Encoded, parse_address};
+use crate::wire::{Encoded, GROUP, parse_address};
 
 /// In all that a dump does not show as it ran, which is held until every file has been read.
 const MAX_WAITING_VALUES: usize = 5_000_000;
@@ -45,6 +45,7 @@ pub fn from_inputs_in(inputs: &[Input], namespace: Option<&str>) -> Result<Facts
         match manifest.kind.as_str() {
             "ConfigMap" => collector.add_config_map(Encoded::Json(&manifest.root().json())),
             "Event" => collector.add_event(Encoded::Json(&manifest.root().json())),
+            _ if collector.take_http(&manifest) => {}
             _ if dump.as_mut().is_some_and(|dump| dump.take(&mut collector, &manifest)) => {}
             _ => {
                 values += manifest.size();
@@ -62,6 +63,7 @@ pub fn from_inputs_in(inputs: &[Input], namespace: Option<&str>) -> Result<Facts
         let origin = Origin { file: first.name.as_str().into(), line: None };
         return Err(Errors(vec![origin.error("there is no manifest in it")]));
     }
+    collector.allow_for_secrets_elsewhere();
     if let Some(dump) = dump {
         return dump.finish(collector, waiting);
     }
@@ -85,7 +87,8 @@ fn oversights(manifest: &Manifest) -> Vec<String> {
     let (kind, group) = (manifest.kind.as_str(), manifest.group.as_deref().unwrap_or_default());
     match (kind, group) {
         ("NetworkPolicy", "networking.k8s.io" | "extensions" | "")
-        | ("ClusterNetworkPolicy", "policy.networking.k8s.io" | "") => {
+        | ("ClusterNetworkPolicy", "policy.networking.k8s.io" | "")
+        | ("HTTPPolicy", GROUP | "") => {
             let fields = manifest.root().entries("metadata").into_iter().flatten();
             let unknown = fields.filter(|(key, _)| !METADATA.split(' ').any(|known| known == *key));
             unknown.map(|(_, field)| field.unknown().to_string()).collect()

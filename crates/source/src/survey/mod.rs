@@ -2,8 +2,10 @@
 //!
 //! Each object is read twice: by [`wire`], exactly as an agent reads it, and here for all else.
 
+mod certificate;
 mod dump;
 mod files;
+mod http;
 mod node;
 mod others;
 mod pod;
@@ -21,6 +23,8 @@ use prost::Message;
 use serde::de::DeserializeOwned;
 
 pub use self::files::{from_files, from_inputs, from_inputs_in};
+pub use self::http::Routes;
+pub(crate) use self::http::{named_secrets, unknown};
 pub(crate) use self::others::{AGENT_CONFIG_MAP, COREDNS_CONFIG_MAP, SANDBOX_REASONS};
 use crate::wire::{self, Encoded, Reading};
 
@@ -36,6 +40,9 @@ pub(crate) struct Collector {
 
 impl Collector {
     pub fn add(&mut self, kind: Kind, encoded: Encoded<'_>) {
+        if let (Kind::Secret, Encoded::Json(secret)) = (kind, encoded) {
+            return self.add_secret(secret);
+        }
         let Reading { reference, meta, object, problems } = wire::read(kind, encoded);
         match object {
             Some(Object::Namespace(namespace)) => self.facts.namespaces.push(namespace),
@@ -44,6 +51,9 @@ impl Collector {
             Some(Object::Balancing(resource)) => self.facts.balancing.extend(without_secrets(*resource)),
             Some(Object::PodPool(pool)) => self.facts.pod_pools.push(*pool),
             Some(Object::PodBlock(block)) => self.facts.pod_blocks.push(*block),
+            Some(Object::Http(resource)) => {
+                self.facts.http.resources.extend(http::without_credentials(*resource));
+            }
             Some(Object::Node(core)) => {
                 let node: node::Node = self.details(&reference, encoded);
                 self.facts.nodes.push(node.extend(core));
@@ -65,9 +75,10 @@ impl Collector {
                 let finished: pod::Pod = self.details(&reference, encoded);
                 self.facts.pods.push(finished.without_network(reference.name, &meta));
             }
-            _ => {}
+            None => {}
         }
-        self.facts.problems.extend(problems);
+        let all = if http::is_http(kind) { &mut self.facts.http.problems } else { &mut self.facts.problems };
+        all.extend(problems);
     }
 
     /// An object whose details cannot be read still counts for what an agent makes of it.
@@ -118,14 +129,14 @@ impl Collector {
         settle(&mut facts.pod_pools, |pool| pool.name.clone());
         settle(&mut facts.pod_blocks, |block| block.name.clone());
         let metallb = facts.settings.clone().unwrap_or_default().load_balancer.metallb_namespace;
-        let is_read = |ObjectRef { kind, name }: &ObjectRef| match kind {
-            Kind::Secret => false,
-            _ => !BALANCING_KINDS.contains(kind) || name.namespace.is_empty() || name.namespace == metallb,
+        let is_read = |ObjectRef { kind, name }: &ObjectRef| {
+            !BALANCING_KINDS.contains(kind) || name.namespace.is_empty() || name.namespace == metallb
         };
         facts.balancing.retain(|resource| is_read(&resource.reference()));
         facts.problems.retain(|problem| is_read(&problem.object));
         facts.problems.sort();
         facts.problems.dedup();
+        http::finish(&mut facts);
         facts
     }
 }

@@ -23,7 +23,7 @@ struct Described {
     metadata: Meta,
 }
 
-fn name_of(encoded: Encoded<'_>) -> ObjectName {
+pub(super) fn name_of(encoded: Encoded<'_>) -> ObjectName {
     let Meta { namespace, name, .. } = Meta::salvage(encoded);
     ObjectName::new(if namespace.is_empty() { "default" } else { &namespace }, name)
 }

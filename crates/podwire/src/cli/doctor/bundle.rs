@@ -1,5 +1,6 @@
 //! What `doctor` saw, in one JSON file that it can read back.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufWriter, Read, Write};
 use std::path::Path;
@@ -8,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use podwire_diagnose::doctor::{Observed, gist};
 use podwire_model::Printable;
 use podwire_model::facts::Facts;
+use podwire_model::http::{Resource, TextMatch, gateway};
 use podwire_source::manifests::Input;
 use serde::{Deserialize, Serialize};
 
@@ -61,7 +63,31 @@ fn scrubbed(mut facts: Facts) -> Facts {
     for failure in facts.pods.iter_mut().filter_map(|pod| pod.sandbox_failure.as_mut()) {
         failure.message = gist(&failure.message);
     }
+    hide_matched_values(&mut facts.http.resources);
     facts
+}
+
+/// A route may match a token. Equal values stay equal, so that the same routes shadow each other.
+fn hide_matched_values(resources: &mut [Resource]) {
+    let mut numbers = HashMap::new();
+    let mut hide = |test: &mut TextMatch| {
+        let next = numbers.len();
+        let number = *numbers.entry(format!("{test:?}")).or_insert(next);
+        *test = TextMatch::Exact(format!("hidden-{number}"));
+    };
+    for resource in resources {
+        match resource {
+            Resource::Ingress(ingress) => {
+                ingress.annotations.canary.iter_mut().flat_map(|it| &mut it.header_value).for_each(&mut hide);
+            }
+            Resource::Gateway(gateway::Resource::Route(route, _)) => {
+                let matches = route.rules.iter_mut().flat_map(|rule| &mut rule.matches);
+                let tests = matches.flat_map(|(_, it)| it.headers.iter_mut().chain(&mut it.query));
+                tests.for_each(|(_, test)| hide(test));
+            }
+            _ => {}
+        }
+    }
 }
 
 fn holds_bundle(path: &Path) -> bool {

@@ -13,6 +13,7 @@ use podwire_diagnose::Cluster;
 use podwire_diagnose::doctor::{self, Observed, Verdict};
 use podwire_model::Printable;
 use podwire_model::facts::{Facts, Source};
+use podwire_source::survey::Routes;
 
 use self::progress::Progress;
 use super::agents::block_on;
@@ -27,7 +28,7 @@ pub struct Args {
     /// With --node: where the node's files are, such as /host under `kubectl debug node`
     #[arg(long, value_name = "DIR", default_value = "/", requires = "node")]
     root: PathBuf,
-    /// Save what was seen, without Secrets, for a bug report; -f reads it back
+    /// Save what was seen, without keys or passwords, for a bug report; -f reads it back
     #[arg(long, value_name = "FILE")]
     bundle: Option<PathBuf>,
     /// A report for people, or JSON for scripts
@@ -91,7 +92,7 @@ async fn gather(args: &Args, progress: &Progress) -> Result<(Option<Facts>, Obse
     if let Some(saved) = bundle::read(args.survey.inputs()?)? {
         return Ok(saved);
     }
-    let survey = args.survey.survey(&[]).await?;
+    let survey = args.survey.survey_routes(&[], Routes::Served).await?;
     let observed = match &survey.agents {
         Some(agents) => visit::all(agents, progress).await,
         None => Observed { at: survey.facts.taken, ..Observed::default() },

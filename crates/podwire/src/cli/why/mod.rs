@@ -8,14 +8,15 @@ use std::hash::{BuildHasher, RandomState};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use futures_util::future::join_all;
 use podwire_diagnose::Cluster;
-use podwire_diagnose::why::{Inquiry, Question, Report, Silence, Transport, Verdict, Witness};
+use podwire_diagnose::why::{Inquiry, OUTSIDE, Question, Report, Silence, Transport, Verdict, Witness};
 use podwire_model::control::{Reply, Request};
 use podwire_model::facts::Source;
 use podwire_model::probe::{Check, Finding, MAX_CHECKS};
 use podwire_model::{Kind, Name, Printable};
+use podwire_source::survey::Routes;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
@@ -29,11 +30,18 @@ use super::survey::{self, Survey};
     after_help = "Exit status: 0 if it works, 1 if it fails for all backends or some, 2 for a wrong call or no answer."
 )]
 pub struct Args {
-    /// A pod or workload (shop/web-0, shop/deploy/web), a node, or an outside address
+    /// A pod or workload (shop/web-0, shop/deploy/web), a node, or an outside address.
+    /// A URL alone is asked for from outside, through Ingresses and Gateways
     from: String,
     /// What the application dials: a short or full Service name, a pod, an address or a URL
     #[arg(value_name = "TO[:PORT]")]
-    to: String,
+    to: Option<String>,
+    /// The method of a URL's request [default: GET]
+    #[arg(short = 'X', long, value_name = "METHOD")]
+    method: Option<String>,
+    /// A header of that request, for routes that match one
+    #[arg(short = 'H', long = "header", value_name = "NAME: VALUE")]
+    headers: Vec<String>,
     /// Over UDP
     #[arg(long, conflicts_with = "icmp")]
     udp: bool,
@@ -72,9 +80,18 @@ async fn answer(args: &Args) -> Result<Report> {
         (_, true) => Transport::Icmp,
         _ => Transport::Usual,
     };
-    let mut question = Question::parse(&args.from, &args.to, transport).map_err(wrong_call)?;
+    let (from, to) = match &args.to {
+        Some(to) => (args.from.as_str(), to),
+        None if args.from.contains("://") => (OUTSIDE, &args.from),
+        None => bail!("give FROM and TO[:PORT], or a URL alone, such as https://shop.example/cart"),
+    };
+    let mut question = Question::parse(from, to, transport).map_err(wrong_call)?;
+    question.describe_request(args.method.as_deref(), &args.headers).map_err(wrong_call)?;
     (question.options, question.wait) = (options(&args.cluster), Duration::from_millis(args.wait));
-    let survey = args.cluster.survey(&question.namespaces()).await?;
+    let survey = match &question.hosts()[..] {
+        [] => args.cluster.survey(&question.namespaces()).await?,
+        hosts => args.cluster.survey_routes(&question.namespaces(), Routes::For(hosts)).await?,
+    };
     survey::warn(&survey.facts);
     explain(survey, &question).await
 }
@@ -97,7 +114,7 @@ fn options(cluster: &survey::Args) -> Vec<String> {
 }
 
 /// Walks until the agents have nothing more to tell. Each round asks all nodes at once.
-pub async fn explain(Survey { facts, namespace, agents }: Survey, question: &Question) -> Result<Report> {
+pub async fn explain(Survey { mut facts, namespace, agents }: Survey, question: &Question) -> Result<Report> {
     let mut witness = match (&agents, &facts.source) {
         (Some(_), _) => Witness::new(RandomState::new().hash_one(std::process::id()) >> 16),
         (None, Source::Manifests | Source::Dump) => Witness::absent("this is offline"),
@@ -106,6 +123,7 @@ pub async fn explain(Survey { facts, namespace, agents }: Survey, question: &Que
         }
         (None, _) => Witness::absent("podwire does not run in this cluster"),
     };
+    question.prepare(&mut facts);
     let cluster = Cluster::new(facts);
     let inquiry = Inquiry::new(&cluster, question, namespace);
     loop {

@@ -103,6 +103,9 @@ fn conclusion(report: &Report) -> Text {
         }
         (Verdict::Ok, _) => (GOOD, "ok: the connection works".into()),
         (Verdict::Blocked, _) => (BAD, format!("blocked at {layer}")),
+        (Verdict::Partial, _) if failing.is_empty() => {
+            (BAD, format!("partial: blocked at {layer} for a share of the requests"))
+        }
         (Verdict::Partial, _) => {
             let (count, all) = (failing.len(), report.backends.len());
             (BAD, format!("partial: blocked at {layer} for {count} of {all} backends: {}", some_of(&failing)))
