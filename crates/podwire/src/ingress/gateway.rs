@@ -13,6 +13,7 @@ use crate::controller::term::Term;
 const RETRY: Duration = Duration::from_secs(10);
 /// For a new definition to be served, or a new object to show in the watch.
 const MOMENT: Duration = Duration::from_secs(1);
+const UNINSTALL: Duration = Duration::from_secs(5);
 
 /// Never returns.
 pub async fn govern(term: &Term, view: &View) {
@@ -22,11 +23,17 @@ pub async fn govern(term: &Term, view: &View) {
 /// The chart cannot make the class, since its definition may come later.
 async fn keep_class(term: &Term, view: &View) {
     let (name, mut turns) = (&view.settings.ingress.class_name, view.turns());
+    let is_there = || view.compiler().gateways().has_own_class();
     let mut pause = MOMENT;
     loop {
-        while view.compiler().gateways().has_own_class() {
+        if is_there() {
+            while is_there() {
+                turns.next().await;
+            }
+            // In an uninstall it goes with its owner, just before the right to make another.
+            sleep(UNINSTALL).await;
             pause = MOMENT;
-            turns.next().await;
+            continue;
         }
         match term.api.create_gateway_class(name).await {
             Ok(()) => tracing::info!("created GatewayClass {name}"),
