@@ -78,6 +78,7 @@ pub enum Source {
     Snapshot(PathBuf),
 }
 
+#[allow(clippy::large_enum_variant)] // The queue is short.
 enum Event {
     Source(Update),
     Kernel(Notice),
