@@ -132,10 +132,11 @@ impl<'a> Web<'a> {
                 self.resource(owner).into_iter().flat_map(Resource::secrets).map(|it| (Kind::Secret, it));
             if let Some((kind, name)) = services.chain(secrets).find(|(_, name)| is_named(name)) {
                 let from = &owner.name.namespace;
+                let called = format!("{:.150}-from-{from}-{}", name.name, owner.kind).to_ascii_lowercase();
                 let grant = json!({
                     "apiVersion": format!("{}/v1beta1", gateway::GROUP),
                     "kind": "ReferenceGrant",
-                    "metadata": {"name": format!("{:.150}-from-{from}-{}", name.name, owner.kind).to_ascii_lowercase(), "namespace": name.namespace},
+                    "metadata": {"name": called, "namespace": name.namespace},
                     "spec": {
                         "from": [{"group": gateway::GROUP, "kind": owner.kind, "namespace": from}],
                         "to": [{"group": "", "kind": kind, "name": name.name}],

@@ -86,7 +86,7 @@ impl<'a> Web<'a> {
         let meant =
             meant.or(Some(own.as_str()).filter(|_| is_enabled(self.cluster))).or(known.first().copied());
         let fix = meant.map_or_else(
-            || Fix::words("install an ingress controller, such as podwire's with ingress.enabled=true, and name its class"),
+            || Fix::words("set ingress.enabled=true or run another controller, and name its class"),
             |meant| {
                 let mut patch = json!({"spec": {"ingressClassName": meant}});
                 if matches!(ingress.class, ClassChoice::Annotation(_)) {
@@ -177,7 +177,10 @@ impl<'a> Web<'a> {
         });
         let fix = match meant.filter(|_| route.parents.len() == 1) {
             Some(meant) => {
-                let set = |key, value| json!({"op": "add", "path": format!("/spec/parentRefs/0/{key}"), "value": value});
+                let set = |key, value| {
+                    let path = format!("/spec/parentRefs/0/{key}");
+                    json!({"op": "add", "path": path, "value": value})
+                };
                 let steps = json!([set("name", &meant.name), set("namespace", &meant.namespace)]);
                 self.patch(format!("attach it to Gateway {meant}"), &route.origin, steps)
             }

@@ -66,7 +66,7 @@ impl Visit<'_> {
                     "ingress.service.externalTrafficPolicy=Local",
                 );
                 let hidden = format!(
-                    "that is the address of {}: Service {} has externalTrafficPolicy Cluster, which hides the client's",
+                    "that is {}'s address, since Service {} has externalTrafficPolicy Cluster",
                     node.name, service.name
                 );
                 Step::broken(Layer::Annotation, cause, fix).because([hidden])

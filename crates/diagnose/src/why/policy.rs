@@ -188,6 +188,13 @@ impl<'a> Walk<'a> {
             Cause::Open => Step::ok(layer, format_args!("no policy isolates {who}")),
             Cause::Itself => Step::ok(layer, "a pod always reaches itself"),
             Cause::Held => Step::unknown(layer, format_args!("the labels of {who} are not known")),
+            Cause::Rule(Effect::Deny, rule) if rule.policy.kind == Kind::HTTPPolicy => {
+                let cause = format!("the ports of {} cannot be read, so {who} takes no TCP", rule.policy);
+                let problems = self.cluster.http.problems.iter().filter(|it| it.object == rule.policy);
+                Step::broken(Layer::HttpPolicy, cause, Fix::words("correct its ports"))
+                    .because(problems.map(|problem| &problem.cause))
+                    .at(self.cluster.origin(rule.policy.kind, &rule.policy.name))
+            }
             Cause::Rule(Effect::Deny, rule) => Step::broken(
                 layer,
                 format_args!("{rule} denies {}", self.words(crossing)),

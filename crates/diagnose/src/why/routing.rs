@@ -83,7 +83,10 @@ impl<'a> Visit<'a> {
                 "add a rule for {host} to an Ingress, or the name to a route's hostnames"
             )),
         };
-        let deeper = |it: &&HostPattern| matches!(it, HostPattern::OneLabelBelow(name) if host.ends_with(name.as_str()));
+        let deeper = |it: &&HostPattern| match it {
+            HostPattern::OneLabelBelow(name) => host.ends_with(name.as_str()),
+            _ => false,
+        };
         let wildcard =
             hosts.iter().find(deeper).map(|it| format!("the star of {it} stands for exactly one label"));
         Step::broken(Layer::Host, format_args!("no route has the host {host}, so the answer is 404"), fix)

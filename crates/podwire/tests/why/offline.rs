@@ -204,7 +204,7 @@ fn a_wrong_call_has_status_2_and_says_what_was_meant() {
         ("client web:80 --icmp", "ICMP has no ports"),
         ("client we\x1bb", r"\u{1b}"),
         ("client web -f missing.yaml", "missing.yaml"),
-        ("client", "<TO[:PORT]>"),
+        ("client", "give FROM and TO[:PORT], or a URL alone"),
     ] {
         let output = world.why(question);
         assert_eq!((output.status.code(), &output.stdout[..]), (Some(2), &[][..]), "{question}");

@@ -1,6 +1,9 @@
 //! Predictions held against the real proxy and the real guard.
 
-use podwire_lab::eventually;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use podwire_lab::{Signal, eventually};
 
 use super::policy::READ_ONLY;
 use super::{HOST, Site, secret};
@@ -16,6 +19,18 @@ impl Site {
     fn apply(&self) {
         self.save();
         self.machine.says("lab apply -f site.json", "");
+    }
+
+    /// The one in that node's network namespace, which is this lab's alone.
+    fn kill_guard(&self, node: &str) {
+        let network = self.machine.shell_on(node, "readlink /proc/self/ns/net");
+        let is_it = |process: &PathBuf| {
+            process.join("ns/net").read_link().is_ok_and(|it| it == Path::new(network.trim()))
+                && fs::read_to_string(process.join("cmdline")).is_ok_and(|it| it.contains("\0http-guard\0"))
+        };
+        let process = fs::read_dir("/proc").unwrap().flatten().map(|it| it.path()).find(is_it).unwrap();
+        let id = process.file_name().unwrap().to_str().unwrap().parse().unwrap();
+        nix::sys::signal::kill(nix::unistd::Pid::from_raw(id), Signal::SIGKILL).unwrap();
     }
 
     #[track_caller]
@@ -67,9 +82,7 @@ fn a_guard_denies_as_predicted_and_one_that_is_down_is_named() {
     site.answers("client", "-X POST http://web/cart", "200");
     site.why("client http://web/cart -X POST", 0, &["✓ http-policy"]);
 
-    // The process that has this node's port, in this lab.
-    site.machine
-        .shell_on("node-0", "kill -9 $(ss -Htlnp 'sport = 10458' | sed -n '1s/.*pid=\\([0-9]*\\).*/\\1/p')");
+    site.kill_guard("node-0");
     site.why("client http://web/cart", 1, &["partial", "the HTTP guard on node-0 does not run"]);
     site.machine.finds(&["http/guard-down"]).tells(&["Node node-0", "podwire lab apply"]);
     site.apply();

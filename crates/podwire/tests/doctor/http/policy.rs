@@ -22,6 +22,8 @@ fn a_verdict_names_its_rule_and_a_fix_opens_no_more_than_was_asked() {
     site.why("client http://web/cart -X DELETE", 1, &[]);
     site.why("stranger http://web/cart -X POST", 1, &["none of the rules is for this client"]);
     site.cure("stranger web", "http-policy", &["every request from pod/stranger gets 403"]);
+    site.set("reads", "/spec/ports", json!([]));
+    site.why("client web", 1, &["blocked at http-policy", "HTTPPolicy default/reads cannot be read"]);
 }
 
 #[test]
