@@ -14,7 +14,7 @@ use crate::echo::Echo;
 pub const INGRESS_PODS: &str = "--selector=app.kubernetes.io/name=podwire-ingress";
 pub const VALUES: [&str; 2] = [
     "--set=loadBalancer.addresses={192.168.77.200-192.168.77.240,fd00:77::200-fd00:77::240}",
-    "--set=ingress.enabled=true,ingress.shutdownDelaySeconds=5,httpPolicy.enabled=true",
+    "--set=ingress.shutdownDelaySeconds=5,httpPolicy.enabled=true",
 ];
 
 pub struct World {
@@ -66,6 +66,8 @@ impl World {
         cluster.load_podwire()?;
         let installed = cluster.helm_podwire("install", &VALUES).and_then(|()| {
             let pods = start_pods(&cluster, "default", "crowd", 10)?;
+            // Only now are both nodes ready, so that there is something to spread over.
+            cluster.helm_podwire("upgrade", &["--reuse-values", "--set=ingress.enabled=true"])?;
             wait_for_ingress(&cluster)?;
             eventually(60, "the ingress's addresses", || {
                 let addresses =
@@ -86,11 +88,6 @@ impl World {
             next_port: AtomicU16::new(9000),
             cluster,
         })
-    }
-
-    /// Named `APP-0` and so on, on the two nodes in turn. The namespace must exist.
-    pub fn start_pods(&self, namespace: &str, app: &str, count: usize) -> Result<Vec<Pod>> {
-        start_pods(&self.cluster, namespace, app, count)
     }
 
     /// A Service in `default` with the port 80, named `http`. All ten pods answer behind it, as `name`.

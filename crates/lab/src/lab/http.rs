@@ -123,6 +123,11 @@ impl Lab {
         if provide_ingress(cluster, &settings)? && !settings.ingress.enabled {
             self.rewrite_settings(|settings| settings.ingress.enabled = true)?;
         }
+        // The process ends with its pod.
+        let uid = self.ingress.pod.lock().as_ref().map(|(uid, _)| uid.clone());
+        if uid.as_ref() != cluster.ingress_pod().map(|pod| &pod.uid) && self.ingress.daemon.pid().is_some() {
+            self.kill_ingress(Signal::SIGKILL)?;
+        }
         Ok(())
     }
 
@@ -133,10 +138,7 @@ impl Lab {
         let former = self.ingress.pod.lock().replace((uid.clone(), host.clone()));
         match former {
             Some((former, _)) if former == uid => {}
-            Some(_) => {
-                let _ = self.kill_ingress(Signal::SIGKILL);
-                self.start_ingress()?;
-            }
+            Some(_) => self.start_ingress()?,
             None => {
                 self.network.lead_to_ingress(&self.outside())?;
                 self.start_ingress()?;

@@ -46,8 +46,11 @@ enum Duty {
 
 /// Never returns, unless status is not to be written.
 pub async fn govern(term: &Term, view: &View) {
+    if !view.settings.ingress.update_status {
+        return;
+    }
     let mut turns = view.turns();
-    while view.settings.ingress.update_status {
+    loop {
         let writes = view.statuses.borrow_mut().take_writes(Instant::now());
         if writes.is_empty() {
             let _ = timeout(AGAIN, turns.next()).await;
