@@ -67,6 +67,7 @@ impl<'a> Web<'a> {
         })
     }
 
+    #[allow(clippy::result_large_err, reason = "it is asked a few times, and its callers match on it")]
     pub fn service_of(&self, door: &Door) -> Result<&'a Service, Unserved> {
         let namespace = home(self.cluster);
         let name = match door {

@@ -125,7 +125,7 @@ fn visible(mut facts: Facts) -> Result<Facts> {
 fn paths(paths: &[PathBuf]) -> String {
     let name =
         |path: &PathBuf| if path == "-" { "standard input".into() } else { path.display().to_string() };
-    some_of(&paths.iter().map(name).collect::<Vec<_>>())
+    some_of(paths.iter().map(name))
 }
 
 fn heading(args: &Args, facts: &Facts) -> String {
