@@ -93,8 +93,8 @@ impl<T> Hosts<T> {
 
     /// In no order.
     pub fn iter(&self) -> impl Iterator<Item = (HostPattern, &T)> {
-        let maps: [(_, fn(Name) -> HostPattern); 3] = [
-            (&self.exact, HostPattern::Exact),
+        let maps = [
+            (&self.exact, HostPattern::Exact as fn(Name) -> HostPattern),
             (&self.one_label_below, HostPattern::OneLabelBelow),
             (&self.below, HostPattern::Below),
         ];
