@@ -123,8 +123,8 @@ impl hyper::body::Body for Body {
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Next> {
         let next = self.poll_source(cx);
-        let more = !self.is_end_stream();
-        if let Some(busy) = self.busy.as_mut().filter(|_| more) {
+        // The last frame too may have to wait for an HTTP/2 client's window.
+        if let Some(busy) = &mut self.busy {
             busy.awaits_client(next.is_ready());
         }
         if let (Poll::Ready(Some(Ok(frame))), Some(record)) = (&next, &mut self.record) {

@@ -1,6 +1,6 @@
 //! One client's connection: HTTP/1.1 or HTTP/2, and an end to it when the client is idle or slow.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::pin::pin;
 use std::rc::Rc;
@@ -43,8 +43,8 @@ pub(crate) enum Ending {
 /// Requests only note the time here, which costs less than a timer each.
 struct Activity {
     requests: Cell<u32>,
-    /// Responses with something that the client has yet to take.
-    offered: Cell<u32>,
+    /// Since when each response has had something that the client has yet to take. The oldest is first.
+    offers: RefCell<Vec<Instant>>,
     /// When a response last moved or ended.
     stirred: Cell<Option<Instant>>,
     upgraded: Cell<Option<Body>>,
@@ -53,19 +53,23 @@ struct Activity {
 /// A request in progress.
 pub(crate) struct Busy {
     activity: Rc<Activity>,
-    offered: bool,
+    offered: Option<Instant>,
 }
 
 impl Busy {
     fn new(activity: Rc<Activity>) -> Busy {
         activity.requests.update(|count| count + 1);
-        Busy { activity, offered: false }
+        Busy { activity, offered: None }
     }
 
     pub fn awaits_client(&mut self, offered: bool) {
-        self.activity.offered.update(|count| count + u32::from(offered) - u32::from(self.offered));
-        self.activity.stirred.set(Some(Instant::now()));
-        self.offered = offered;
+        let (now, mut offers) = (Instant::now(), self.activity.offers.borrow_mut());
+        if let Some(at) = self.offered.and_then(|since| offers.binary_search(&since).ok()) {
+            offers.remove(at);
+        }
+        self.offered = offered.then_some(now);
+        offers.extend(self.offered);
+        self.activity.stirred.set(Some(now));
     }
 }
 
@@ -79,11 +83,10 @@ impl Drop for Busy {
 impl Activity {
     /// None while it is for backends to act.
     fn deadline(&self, opened: Instant, limits: &Limits) -> Option<Instant> {
-        match (self.requests.get(), self.offered.get(), self.stirred.get()) {
+        match (self.requests.get(), self.offers.borrow().first().copied(), self.stirred.get()) {
             (0, _, None) => Some(opened + limits.first_request),
             (0, _, Some(stirred)) => Some(stirred + limits.idle),
-            (_, 1.., Some(stirred)) => Some(stirred + limits.stall),
-            _ => None,
+            (_, oldest, _) => oldest.map(|offered| offered + limits.stall),
         }
     }
 
@@ -110,7 +113,7 @@ pub(crate) async fn serve<F: Future<Output = Response<Body>> + 'static>(
 ) -> Ending {
     let activity = Rc::new(Activity {
         requests: Cell::new(0),
-        offered: Cell::new(0),
+        offers: RefCell::default(),
         stirred: Cell::new(None),
         upgraded: Cell::new(None),
     });

@@ -187,8 +187,10 @@ fn upgrade(head: &mut Parts) -> Option<Box<Upgrade>> {
     let client = head.extensions.remove::<OnUpgrade>()?;
     let protocol = head.headers.get(UPGRADE)?.clone();
     let is_http = |name: &[u8]| ["h2", "http", "tls"].iter().any(|it| name.starts_with(it.as_bytes()));
+    // Servers differ on where a name with a space or a quote in it ends.
+    let is_name = |name: &[u8]| name.iter().all(|it| it.is_ascii_alphanumeric() || b"-._+/".contains(it));
     let fit = hop::has_token(&head.headers, CONNECTION, "upgrade")
-        && !hop::tokens(&protocol.as_bytes().to_ascii_lowercase()).any(is_http);
+        && hop::tokens(&protocol.as_bytes().to_ascii_lowercase()).all(|it| is_name(it) && !is_http(it));
     fit.then(|| Box::new(Upgrade { protocol, client }))
 }
 

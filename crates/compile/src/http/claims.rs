@@ -7,7 +7,7 @@ use podwire_model::Problem;
 use podwire_model::http::ingress::{Ingress, Path, PathKind};
 use podwire_model::http::options::{Options, Place, Users, Verdict};
 use podwire_model::http::{
-    Action, BackendKey, HeaderEdits, HostPattern, Match, PathMatch, Pattern, Route, Share, normalise,
+    Action, BackendKey, HeaderEdits, HostPattern, Literal, Match, PathMatch, Pattern, Route, Share, normalise,
 };
 
 use super::host::{Mode, Slot};
@@ -51,7 +51,30 @@ impl<'a> Claims<'a> {
                 Err(fault) => return self.broken(place, &fault),
             },
         };
-        Some((slot(&path.text, 1), self.route(place, pattern, path.backend.as_ref())))
+        let is_exact = matches!(path.kind, PathKind::Exact);
+        let pattern = match normalise(&percent_encoded(&path.text)) {
+            Ok(text) => pattern.instead_of(Literal {
+                path: if is_exact { PathMatch::Exact(text.into()) } else { PathMatch::prefix(&text) },
+                guarded: self.is_guarded(),
+                lead: self.lead(path),
+            }),
+            // No request has this text, so only its lead counts.
+            Err(_) => pattern.instead_of(Literal {
+                path: PathMatch::Exact(String::new()),
+                guarded: false,
+                lead: self.lead(path),
+            }),
+        };
+        // `Exact` keeps a slot of its own, so that neither kind displaces the other.
+        let slot = slot(&path.text, 1 + u8::from(is_exact));
+        Some((slot, self.route(place, PathMatch::Pattern(pattern), path.backend.as_ref())))
+    }
+
+    /// All of a guarded pattern counts, or a wider path with a weaker guard would take its requests.
+    fn lead(&self, path: &Path) -> Option<usize> {
+        let lead = if self.is_guarded() { &path.text } else { literal_lead(&path.text) };
+        let is_meant = self.is_guarded() || lead != path.text;
+        (self.ingress.annotations.use_regex && is_meant).then_some(lead.len())
     }
 
     /// In the form that requests have. None if no request can have it.
@@ -75,8 +98,10 @@ impl<'a> Claims<'a> {
         let fix = "correct it; look-around and back-references are not supported";
         self.problems.push(problem(self.ingress, "InvalidPattern", cause.clone(), fix));
         let matching = pattern(&escaped(&percent_encoded(lead))).ok().filter(|_| is_guarded)?;
+        let path = PathMatch::Exact(String::new());
+        let matching = matching.instead_of(Literal { path, guarded: true, lead: Some(place.path.len()) });
         let action = Action::Refuse { status: 503, reason: cause };
-        Some((slot(lead, 0), Route { action, ..self.route(place, matching, None) }))
+        Some((slot(lead, 0), Route { action, ..self.route(place, PathMatch::Pattern(matching), None) }))
     }
 
     fn is_guarded(&self) -> bool {
@@ -113,8 +138,8 @@ fn slot(text: &str, rank: u8) -> Slot {
 }
 
 /// As ingress-nginx writes it.
-fn pattern(text: &str) -> Result<PathMatch, String> {
-    Pattern::try_from(format!("(?i)^{text}")).map(PathMatch::Pattern)
+fn pattern(text: &str) -> Result<Pattern, String> {
+    Pattern::try_from(format!("(?i)^{text}"))
 }
 
 /// What a request can have only as an escape.

@@ -128,3 +128,48 @@ fn ing_20_a_canary_stands_beside_a_route_of_its_namespace() {
     assert!(tables.backends.keys().any(|key| key.service.name == "new"));
     assert_eq!(problems(&tables), ["canary CanaryAlone", "second Shadowed", "foreign CanaryAlone"]);
 }
+
+#[test]
+fn a_parameter_does_not_lead_around_a_route() {
+    let tables = compile(&[ingress("one", 0, &["h Prefix / open", "h Prefix /admin admin"], json!({}))]);
+    expect(&tables, &["h/admin;x/users 404", "h/;/admin 404", "h/.;/admin 404", "h/admin%3Bx 404"]);
+    expect(&tables, &["h/;a%2Fb/admin 404", "h/admin/a;id=1 admin", "h/a;id=1 open"]);
+}
+
+#[test]
+fn a_pattern_has_at_most_16_groups() {
+    let rule = |groups| format!("h ImplementationSpecific /{} web", "(a)".repeat(groups));
+    let of = |groups| compile(&[ingress("one", 0, &[&rule(groups)], json!({"use-regex": "true"}))]);
+    assert!(problems(&of(16)).is_empty());
+    assert_eq!(problems(&of(17)), ["one InvalidPattern"]);
+}
+
+#[test]
+fn ing_12_patterns_take_nothing_from_a_guarded_path() {
+    let guarded = ["h Prefix / root", "h Exact /odata/$metadata odata", "h Prefix /api/ api"];
+    let patterns = ["h ImplementationSpecific /(.*)$ all", "h ImplementationSpecific /img/[0-9]+ images"];
+    let tables = compile(&[
+        ingress("open", 0, &["h Exact / home", "h Exact /api/up up", "h Prefix /odata open"], json!({})),
+        ingress("guarded", 1, &guarded, json!({"allowlist-source-range": "10.0.0.0/8"})),
+        ingress("regex", 2, &patterns, json!({"use-regex": "true"})),
+    ]);
+    expect(&tables, &["h/x root", "h/odata/$metadata odata", "h/api api", "h/api/upload api"]);
+    expect(&tables, &["h/api/up up", "h/img/1 images"]);
+
+    let tables = compile(&[
+        ingress("open", 0, &["h Exact / home"], json!({})),
+        ingress("guarded", 1, &["h Prefix / root"], json!({"allowlist-source-range": "10.0.0.0/8"})),
+        ingress("rewriting", 2, &["h Prefix /old old"], json!({"rewrite-target": "/new"})),
+    ]);
+    expect(&tables, &["h/ home", "h/x root", "h/old/x old", "h/older root"]);
+}
+
+#[test]
+fn a_guarded_pattern_does_not_yield_to_a_wider_guarded_path() {
+    let strict = ["h ImplementationSpecific /(admin|ops) admin", "h ImplementationSpecific /x/(?!y) bad"];
+    let tables = compile(&[
+        ingress("wide", 0, &["h Prefix / root"], json!({"denylist-source-range": "10.0.0.0/8"})),
+        ingress("strict", 1, &strict, json!({"use-regex": "true", "allowlist-source-range": "10.0.0.0/8"})),
+    ]);
+    expect(&tables, &["h/ops admin", "h/x/a 503", "h/a root"]);
+}

@@ -22,7 +22,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::hosts::{HostPattern, Hosts, host_name};
-pub use self::path::{BadPath, decoded, normalise};
+pub use self::path::{BadPath, decoded, normalise, other_readings};
 pub use self::resource::Resource;
 pub use self::route::*;
 pub use self::shared_map::SharedMap;
@@ -105,15 +105,17 @@ impl HttpTables {
     /// The most specific host comes first. None means 404.
     pub fn route(&self, door: &Door, request: &impl Request) -> Option<&Arc<Route>> {
         let route = self.route_as_written(door, request)?;
-        // Many servers take `/admin%2Fx` for `/admin/x`, which must not get there by a more open route.
-        let Some(path) = decoded(request.path()) else { return Some(route) };
-        let other = self.route_as_written(door, &WithPath(request, &path))?;
-        Arc::ptr_eq(route, other).then_some(route)
+        // Many servers take `/admin%2Fx` or `/admin;a/x` for `/admin/x`, which no more open route may lead to.
+        let agrees = |path: &String| {
+            self.route_as_written(door, &WithPath(request, path)).is_some_and(|it| Arc::ptr_eq(route, it))
+        };
+        other_readings(request.path()).iter().all(agrees).then_some(route)
     }
 
     fn route_as_written(&self, door: &Door, request: &impl Request) -> Option<&Arc<Route>> {
         for site in self.sites.get(door).into_iter().flat_map(|hosts| hosts.matching(request.host())) {
-            match site.route(request) {
+            let found = site.route(request);
+            match keeper(site.routes(), request.path(), found).or(found) {
                 None if site.falls_through => {}
                 None => break,
                 route => return route,

@@ -40,6 +40,25 @@ pub fn normalise(path: &str) -> Result<Cow<'_, str>, BadPath> {
     Ok(format!("/{}{tail}", kept.join("/")).into())
 }
 
+/// What else servers take a normal path for: they decode it, drop its parameters, or do both in either order.
+pub fn other_readings(path: &str) -> Vec<String> {
+    if !path.bytes().any(|byte| matches!(byte, b'%' | b';')) {
+        return Vec::new();
+    }
+    let (plain, bare) = (decoded(path), without_parameters(path));
+    let both = [plain.as_deref().and_then(without_parameters), bare.as_deref().and_then(decoded)];
+    [plain, bare].into_iter().chain(both).flatten().collect()
+}
+
+/// Servlet containers end each segment at its first `;`.
+fn without_parameters(path: &str) -> Option<String> {
+    path.contains(';').then(|| {
+        let names = path.split('/').map(|segment| segment.split_once(';').map_or(segment, |(name, _)| name));
+        let bare = names.collect::<Vec<_>>().join("/");
+        normalise(&bare).map(Cow::into_owned).unwrap_or(bare)
+    })
+}
+
 /// A normal path as a server reads it that decodes punctuation and slashes too, if that differs.
 pub fn decoded(path: &str) -> Option<String> {
     let (first, escapes) = path.split_once('%')?;

@@ -12,6 +12,8 @@ use crate::{Name, ObjectRef};
 
 pub const LONGEST_PATTERN: usize = 1024;
 const LARGEST_PROGRAM: usize = 64 * 1024;
+/// Matching keeps memory by the size of the program times the number of groups.
+const MOST_GROUPS: usize = 16;
 
 /// What matching needs to know of a request.
 pub trait Request {
@@ -64,7 +66,16 @@ pub enum TextMatch {
 /// A regular expression that takes time in proportion to its input.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Pattern(Arc<Regex>);
+pub struct Pattern(Arc<Regex>, Option<Arc<Literal>>);
+
+/// What an Ingress's path would be if its host had no patterns.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Literal {
+    pub path: PathMatch,
+    pub guarded: bool,
+    /// The length of the plain text at its start, if its own Ingress means it as a pattern.
+    pub lead: Option<usize>,
+}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Action {
@@ -107,6 +118,43 @@ pub struct HeaderEdits {
     pub set: Vec<(Name, String)>,
     pub add: Vec<(Name, String)>,
     pub remove: Vec<Name>,
+}
+
+impl Route {
+    fn pattern(&self) -> Option<&Pattern> {
+        match &self.matching.path {
+            PathMatch::Pattern(pattern) => Some(pattern),
+            _ => None,
+        }
+    }
+
+    fn literal(&self) -> Option<&Literal> {
+        self.pattern()?.1.as_deref()
+    }
+}
+
+/// The route that had `path` before the host's paths became patterns, if it keeps it against `found`: it is
+/// guarded, or both have become the same pattern. It yields only to a pattern that is written for a deeper path.
+pub(super) fn keeper<'a>(
+    routes: &'a [Arc<Route>],
+    path: &str,
+    found: Option<&Arc<Route>>,
+) -> Option<&'a Arc<Route>> {
+    // An Ingress's host has only patterns, or none.
+    routes.first()?.pattern()?;
+    let holders = routes.iter().filter_map(|route| {
+        let literal = route.literal().filter(|it| it.path.holds_for(path))?;
+        match &literal.path {
+            PathMatch::Exact(text) => Some(((text.len(), true, literal.guarded), route)),
+            PathMatch::Prefix(text) => Some(((text.len(), false, literal.guarded), route)),
+            PathMatch::Pattern(_) => None,
+        }
+    });
+    let ((length, exact, guarded), route) = holders.max_by_key(|(rank, _)| *rank)?;
+    let is_twin =
+        found.and_then(|it| it.pattern()).map(|it| it.0.as_str()) == route.pattern().map(|it| it.0.as_str());
+    let is_deeper = !exact && found.and_then(|it| it.literal()?.lead).is_some_and(|lead| lead > length + 1);
+    (is_twin || guarded && !is_deeper).then_some(route)
 }
 
 impl Match {
@@ -156,6 +204,10 @@ impl Pattern {
     pub fn regex(&self) -> &Regex {
         &self.0
     }
+
+    pub fn instead_of(self, literal: Literal) -> Pattern {
+        Pattern(self.0, Some(literal.into()))
+    }
 }
 
 /// Anchors and flags are the caller's to write.
@@ -167,7 +219,13 @@ impl TryFrom<String> for Pattern {
             return Err(format!("it is longer than {LONGEST_PATTERN} bytes"));
         }
         let regex = RegexBuilder::new(&text).size_limit(LARGEST_PROGRAM).build();
-        regex.map(|regex| Pattern(regex.into())).map_err(|error| error.to_string())
+        let regex = regex.map_err(|error| error.to_string())?;
+        if regex.captures_len() - 1 > MOST_GROUPS {
+            return Err(format!(
+                "it has more than {MOST_GROUPS} groups that capture, which (?:...) does not"
+            ));
+        }
+        Ok(Pattern(regex.into(), None))
     }
 }
 
@@ -185,7 +243,7 @@ impl fmt::Display for Pattern {
 
 impl PartialEq for Pattern {
     fn eq(&self, other: &Pattern) -> bool {
-        self.0.as_str() == other.0.as_str()
+        self.0.as_str() == other.0.as_str() && self.1 == other.1
     }
 }
 

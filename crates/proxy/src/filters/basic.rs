@@ -1,5 +1,6 @@
 //! Basic authentication. A password is hashed once, off the workers' threads, and guessing is slow.
 
+use std::collections::HashMap;
 use std::net::{IpAddr, Ipv6Addr};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use http::header::{AUTHORIZATION, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use lru::LruCache;
 use parking_lot::Mutex;
+use podwire_model::Name;
 use podwire_model::http::options::{BasicAuth, PasswordHash};
 use sha2::{Digest, Sha256};
 use tokio::sync::{Semaphore, watch};
@@ -24,6 +26,7 @@ const HASHES: Rate = Rate { per_second: 1.0, burst: 29.0 };
 /// Of `user:password` in base 64. Some hashes take time by the square of it.
 const LONGEST_CREDENTIALS: usize = 512;
 const MOST_WAITING: usize = 256;
+const MOST_WAITING_OF_A_NAMESPACE: usize = 32;
 const MOST_REMEMBERED: NonZeroUsize = NonZeroUsize::new(8192).expect("it is not zero");
 
 /// Whether the password is right, once that is known.
@@ -35,6 +38,8 @@ pub(super) struct Passwords {
     salt: [u8; 16],
     failures: Buckets<1>,
     waiting: Arc<Semaphore>,
+    /// Only the first of each namespace waits for `turn`, so that costly hashes delay mostly their own.
+    queues: Mutex<HashMap<Name, Arc<Semaphore>>>,
     /// Hashing takes one core at most.
     turn: Semaphore,
 }
@@ -46,6 +51,7 @@ impl Default for Passwords {
             salt: rand::random(),
             failures: Buckets::default(),
             waiting: Arc::new(Semaphore::new(MOST_WAITING)),
+            queues: Mutex::default(),
             turn: Semaphore::new(1),
         }
     }
@@ -63,7 +69,7 @@ impl Passwords {
         let hash = known.or(auth.users.decoy()).ok_or_else(|| challenge(auth))?;
         let attempt =
             Attempt { client: network(client), account: format!("{}/{user}", auth.secret), password };
-        let mut outcome = self.outcome(attempt, hash, known.is_some())?;
+        let mut outcome = self.outcome(attempt, &auth.secret.namespace, hash, known.is_some())?;
         match outcome.wait_for(Option::is_some).await.as_deref() {
             Ok(Some(true)) => Ok(()),
             _ => Err(challenge(auth)),
@@ -74,6 +80,7 @@ impl Passwords {
     fn outcome(
         self: &Arc<Self>,
         attempt: Attempt,
+        namespace: &Name,
         hash: &PasswordHash,
         exists: bool,
     ) -> Result<Outcome, Stop> {
@@ -92,6 +99,7 @@ impl Passwords {
         }
         self.charge(&guesser, 1.0);
         self.require_room(&hasher, HASHES)?;
+        let queue = self.join_queue(namespace).ok_or(StatusCode::SERVICE_UNAVAILABLE)?;
         let place = self.waiting.clone().try_acquire_owned().or(Err(StatusCode::SERVICE_UNAVAILABLE))?;
         self.charge(&hasher, 1.0);
 
@@ -100,7 +108,7 @@ impl Passwords {
         let (this, hash) = (self.clone(), hash.clone());
         // A task of its own, so that hanging up does not give a client another turn.
         spawn_local(async move {
-            let _held = (place, this.turn.acquire().await);
+            let _held = (place, queue.acquire().await, this.turn.acquire().await);
             let right =
                 spawn_blocking(move || hashes::verify(&hash, &password)).await.unwrap_or(false) && exists;
             if right {
@@ -110,6 +118,14 @@ impl Passwords {
             tell.send_replace(Some(right));
         });
         Ok(outcome)
+    }
+
+    /// Each clone of a queue, but for the map's own, is a place in it.
+    fn join_queue(&self, namespace: &Name) -> Option<Arc<Semaphore>> {
+        let mut queues = self.queues.lock();
+        queues.retain(|_, queue| Arc::strong_count(queue) > 1);
+        let queue = queues.entry(namespace.clone()).or_insert_with(|| Arc::new(Semaphore::new(1)));
+        (Arc::strong_count(queue) <= MOST_WAITING_OF_A_NAMESPACE).then(|| queue.clone())
     }
 
     fn require_room(&self, key: &(IpAddr, Option<String>), rate: Rate) -> Result<(), Stop> {

@@ -189,17 +189,23 @@ fn relay(
     Ok(response)
 }
 
-/// Only if the client asked for it.
+/// Only to a protocol that the client offered, none of which is HTTP.
 fn switch(
     mut head: Response<()>,
     exchange: Exchange,
     request: &mut Inbound,
     patience: Duration,
 ) -> Result<Response<Body>, Failure> {
-    let client = request.upgrade.take().ok_or(Failure::Malformed)?.client;
+    let offer = request.upgrade.take().ok_or(Failure::Malformed)?;
     let backend = exchange.into_connection().ok_or(Failure::Malformed)?;
     let headers = head.headers_mut();
-    let protocol = headers.remove(UPGRADE).ok_or(Failure::Malformed)?;
+    let is_offered = |name: &[u8]| {
+        !name.is_empty() && hop::tokens(offer.protocol.as_bytes()).any(|it| it.eq_ignore_ascii_case(name))
+    };
+    if !headers.get_all(UPGRADE).iter().flat_map(|it| hop::tokens(it.as_bytes())).all(is_offered) {
+        return Err(Failure::Malformed);
+    }
+    let (client, protocol) = (offer.client, headers.remove(UPGRADE).ok_or(Failure::Malformed)?);
     hop::strip(headers).or(Err(Failure::Malformed))?;
     headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
     headers.insert(UPGRADE, protocol);

@@ -144,3 +144,16 @@ async fn a_hash_that_takes_long_holds_up_no_other_request() {
     }
     assert!(waiting.0.try_read(&mut [0]).is_err(), "the hash was done first");
 }
+
+#[tokio::test]
+async fn one_namespace_cannot_fill_the_queue_of_passwords() {
+    let mut shop = Shop::open(BASIC).await;
+    shop.users(&format!("ann:$2y$11${}", ".".repeat(53)));
+    let (local, mut logins) = (tokio::task::LocalSet::new(), tokio::task::JoinSet::new());
+    for client in 1..=100 {
+        let login =
+            async move { log_in(&format!("127.3.0.{client}"), "ann", &client.to_string()).await.status };
+        logins.spawn_local_on(login, &local);
+    }
+    while local.run_until(logins.join_next()).await.expect("all found a place").unwrap() != 503 {}
+}

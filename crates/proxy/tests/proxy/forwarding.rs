@@ -206,3 +206,21 @@ async fn gw_3_headers_are_set_added_and_removed_but_framing_is_not() {
     let values = ["set", "add", "remove", "content-length"].map(|name| &seen["headers"][name]);
     assert_eq!(json!([values, seen["body"]]), json!([["1", "0|1", null, "5"], "whole"]));
 }
+
+#[tokio::test]
+async fn a_switch_to_http_or_to_what_was_not_offered_gets_502() {
+    let (mut rig, puppet) = (Rig::start(), Puppet::start().await);
+    rig.serve("web", &[puppet.address], HTTP1);
+    for (offered, chosen, status) in [
+        ("websocket h2c", "websocket h2c", 502),
+        ("websocket", "h2c", 502),
+        ("websocket", "websocket\r\nUpgrade: h2c", 502),
+        ("SPDY/3.1, websocket", "WebSocket", 101),
+    ] {
+        let request =
+            format!("GET / HTTP/1.1\r\nHost: web\r\nConnection: upgrade\r\nUpgrade: {offered}\r\n\r\n");
+        let (mut client, mut server) = (Wire::saying(request).await, puppet.asked().await);
+        server.say(format!("HTTP/1.1 101 Go\r\nUpgrade: {chosen}\r\n\r\n")).await;
+        assert_eq!(client.status().await, status, "{offered}: {chosen}");
+    }
+}

@@ -199,3 +199,31 @@ async fn an_http2_client_is_told_how_many_streams_it_may_open() {
     eventually(|| Some(sender.current_max_send_streams()).filter(|&it| it != 100).map(|it| it.to_string()))
         .await;
 }
+
+#[tokio::test]
+async fn a_last_frame_that_is_not_taken_ends_a_connection_however_busy() {
+    let (mut rig, puppet) =
+        (Rig::limited(Limits { stall: SHORT, ..Limits::default() }), Puppet::start().await);
+    rig.serve("web", &[puppet.address], HTTP1);
+    let handshake =
+        h2::client::Builder::new().initial_window_size(0).handshake::<_, Bytes>(Wire::to(PLAIN).await.0);
+    let (mut sender, connection) = handshake.await.unwrap();
+    let connection = tokio::spawn(connection);
+    let (response, _) = sender.send_request(Request::get("http://web/").body(()).unwrap(), true).unwrap();
+    let mut server = puppet.asked().await;
+    server.say("HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\n").await;
+    let _unread = soon(response).await.unwrap();
+    server.say("last").await;
+    soon(async {
+        while !connection.is_finished() {
+            if let Ok((other, _)) =
+                sender.send_request(Request::head("http://nowhere/").body(()).unwrap(), true)
+            {
+                let _ = other.await;
+            }
+            sleep(SHORT / 10).await;
+        }
+    })
+    .await;
+    rig.expect_metric(r#"connections_closed_total{reason="slow"} 1"#).await;
+}
