@@ -118,7 +118,9 @@ fn render(cluster: &Simulation) -> BTreeSet<String> {
     let mut lines = BTreeSet::new();
     for change in cluster.changes() {
         match change {
-            Change::Put(it @ (Object::Balancing(_) | Object::PodPool(_) | Object::PodBlock(_) | Object::Http(_))) => {
+            Change::Put(
+                it @ (Object::Balancing(_) | Object::PodPool(_) | Object::PodBlock(_) | Object::Http(_)),
+            ) => {
                 lines.insert(it.reference().to_string());
             }
             Change::Put(Object::Node(node)) => lines.extend([facts(
