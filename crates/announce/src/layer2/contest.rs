@@ -17,8 +17,10 @@ const ASK_SELDOM: Duration = Duration::from_secs(1);
 const ASK_RARELY: Duration = Duration::from_secs(20);
 /// Counted, not timed: a node that was itself held up has asked nothing, and must conclude nothing.
 const MISSES: u32 = 5;
-/// Each rank waits this much longer than the one before, and hears it announce meanwhile.
-const RANK_STEP: Duration = Duration::from_millis(100);
+/// Each standby waits this much longer than the one before, and hears it announce meanwhile. It is
+/// more than [`ASK_OFTEN`], by which their last answers may lie apart, and [`JITTER`] together.
+const RANK_STEP: Duration = Duration::from_millis(275);
+const JITTER: Duration = Duration::from_millis(50);
 /// How often the holder asks the whole link whether anyone else answers.
 const LOOK_FOR_RIVALS: Duration = Duration::from_secs(4);
 const ANNOUNCEMENTS: u8 = 5;
@@ -71,7 +73,7 @@ impl Tenure {
 impl Contest {
     /// `held` says that the kernel already answers, as an earlier agent left it. Any `seed` will do.
     pub fn new(rank: usize, held: bool, seed: u64, now: Instant) -> Contest {
-        let jitter = Duration::from_micros(seed % (RANK_STEP / 2).as_micros() as u64);
+        let jitter = Duration::from_micros(seed % JITTER.as_micros() as u64);
         let role = Role::Standby { holder: None, heard: now, misses: 0 };
         let mut contest = Contest { rank, jitter, next_question: now + jitter, role };
         if held {
@@ -125,9 +127,10 @@ impl Contest {
             }
             (_, Heard::Answer(mac) | Heard::Announcement(mac)) => {
                 self.role = Role::Standby { holder: Some(mac), heard: now, misses: 0 };
-                self.next_question = match self.rank {
-                    ..RANKS => self.next_question.min(now + self.period()),
-                    _ => now + ASK_RARELY,
+                self.next_question = match (self.rank, heard) {
+                    (..RANKS, _) => self.next_question.min(now + self.period()),
+                    (_, Heard::Answer(_)) => now + ASK_RARELY + self.jitter,
+                    (_, Heard::Announcement(_)) => now + ASK_SELDOM + self.jitter,
                 };
             }
         }
@@ -184,6 +187,9 @@ impl Contest {
     }
 
     fn place(&self) -> Duration {
-        RANK_STEP * self.rank as u32 + self.jitter
+        match self.rank as u32 {
+            0 => self.jitter,
+            rank => JITTER + RANK_STEP * (rank - 1) + self.jitter,
+        }
     }
 }

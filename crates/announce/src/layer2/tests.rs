@@ -103,8 +103,25 @@ fn lb_9_the_first_announces_five_times_and_the_next_takes_over_within_two_second
     for (holder, next) in [(1, 0), (0, 2), (2, 3), (3, 4)] {
         wire.assert_held_by(holder);
         wire.nodes[holder].cut_off = true;
-        wire.run(1500);
+        wire.run(2000);
         wire.assert_held_by(next);
+    }
+}
+
+#[test]
+fn lb_8_the_next_in_rank_takes_over_whenever_it_last_asked() {
+    for phase in (0..200).step_by(10) {
+        let mut wire = Wire::settled(&[0, 1, 2]);
+        wire.start_agent(2);
+        wire.run(phase);
+        wire.start_agent(1);
+        for pause in (0..200).step_by(40) {
+            wire.run(12_000 + pause);
+            wire.nodes[0].cut_off = true;
+            wire.run(2000);
+            wire.assert_held_by(1);
+            wire.nodes[0].cut_off = false;
+        }
     }
 }
 
@@ -150,7 +167,7 @@ fn an_agent_that_is_away_or_restarts_moves_nothing() {
 fn a_successor_without_an_agent_is_passed_over() {
     let mut wire = Wire::settled(&[0, 1, 2]);
     (wire.nodes[0].cut_off, wire.nodes[1].agent) = (true, None);
-    wire.run(1500);
+    wire.run(2000);
     wire.assert_held_by(2);
 }
 
@@ -159,7 +176,7 @@ fn a_wire_with_only_the_last_ranks_has_a_holder_too() {
     let mut wire = Wire::settled(&[16, 16, 16]);
     wire.assert_held_by(0);
     wire.nodes[0].cut_off = true;
-    wire.run(30_000);
+    wire.run(35_000);
     assert_eq!((wire.answering().len(), wire.answering().first().copied()), (1, wire.cache));
 }
 

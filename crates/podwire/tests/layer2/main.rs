@@ -72,6 +72,20 @@ impl Site {
         holder.unwrap()
     }
 
+    /// The same after a takeover, in which a node that is held up may let one address go to the next.
+    #[track_caller]
+    fn wait_for_one_each(&self, among: &[usize]) {
+        for address in self.addresses {
+            let listed = format!("{address} ");
+            let answers =
+                |&&node: &&usize| sh(&self.lab.node(node), "ip neighbour show proxy").contains(&listed);
+            until("one node answers and the client gets through", || {
+                among.iter().filter(answers).count() == 1
+                    && self.lab.outside().probe(Tcp, (address, 80), SILENCE).is_ok()
+            });
+        }
+    }
+
     /// The node keeps its carrier, and cannot tell.
     fn plug(&self, node: usize, plugged: bool) {
         let master = if plugged { "master lan" } else { "nomaster" };
@@ -96,13 +110,13 @@ fn f30_lb_9_the_address_leaves_a_node_that_is_cut_off_and_returns_to_it() {
     let others = Vec::from_iter((0..NODES).filter(|&node| node != first));
 
     site.plug(first, false);
-    let second = site.holder(&others);
+    site.wait_for_one_each(&others);
     site.plug(first, true);
     until("the first in rank has it back", || site.holder(&[0, 1, 2]) == first);
 
-    // Its link goes down, and takes the proxy entries along.
+    // This time it loses its carrier.
     sh(&site.lab.lan(), &format!("ip link set {} down", site.lab.node(first).name));
-    assert_eq!(site.holder(&others), second);
+    site.wait_for_one_each(&others);
     sh(&site.lab.lan(), &format!("ip link set {} up", site.lab.node(first).name));
     until("the first in rank has it back", || site.holder(&[0, 1, 2]) == first);
 }

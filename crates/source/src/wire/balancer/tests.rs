@@ -164,7 +164,7 @@ fn lb_12_no_problem_quotes_a_password() {
         json!({"password": SESAME, "passwordSecret": {"name": "key"}}),
     ];
     let peers = refused.map(|changes| read(Kind::BGPPeer, peer_spec(changes)));
-    let secrets = [json!({"password": SESAME}), json!(SESAME), json!({"other": "b3Blbg=="})].map(secret);
+    let secrets = [json!({"password": SESAME}), json!(SESAME), json!({})].map(secret);
     for (resource, problems) in peers.into_iter().chain(secrets) {
         assert!(resource.is_none() && problems.len() == 1, "{problems:?}");
         assert!(!problems[0].contains("sesame") && !problems[0].contains("345"), "{problems:?}");
