@@ -14,6 +14,8 @@ cmd_test() {
     need_network_tools
     testbed/cluster install
     (($#)) || lint
+    # Most tests wait for packets, so two cores carry four.
+    (($(nproc) >= 4)) || export RUST_TEST_THREADS=${RUST_TEST_THREADS:-4}
     cargo_test --no-fail-fast -- "$@"
 }
 

@@ -6,8 +6,9 @@ mod scenario;
 mod services;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::env;
 use std::fmt::Write;
+use std::time::Duration;
+use std::{env, thread};
 
 use anyhow::{Result, anyhow, ensure};
 use serde_json::Value;
@@ -17,6 +18,8 @@ use crate::world::{Stack, World};
 
 /// What came of each probe or question, by the Service that it concerns and its own description.
 type Observations = BTreeMap<(String, String), BTreeSet<String>>;
+
+const KUBE_PROXY_SYNC: Duration = Duration::from_secs(5);
 
 pub struct Comparison {
     seed: u64,
@@ -40,7 +43,15 @@ impl Comparison {
             scenario.wait_until_served(world)?;
             Ok((services::observe(world, &scenario)?, names::observe(world, &scenario)?))
         };
-        let (ours, theirs) = (observe(Stack::Alone)?, observe(Stack::BesideBoth)?);
+        let (ours, mut theirs) = (observe(Stack::Alone)?, observe(Stack::BesideBoth)?);
+        // On a busy machine a kube-proxy that starts may miss its node's zone, until the label changes.
+        // Only the peer gets a second try.
+        if ours.0 != theirs.0 {
+            scenario::label_zones(&world.cluster, "-former")?;
+            scenario::label_zones(&world.cluster, "")?;
+            thread::sleep(KUBE_PROXY_SYNC);
+            theirs.0 = services::observe(world, &scenario)?;
+        }
         Ok(Comparison { seed, scenario, services: [ours.0, theirs.0], names: [ours.1, theirs.1] })
     }
 

@@ -33,9 +33,7 @@ impl Scenario {
     pub fn create(world: &World, seed: u64) -> Result<Scenario> {
         let cluster = &world.cluster;
         objects::create_namespace(cluster, NAMESPACE)?;
-        for (node, zone) in ZONES {
-            cluster.kubectl(&["label", "node", node, &format!("topology.kubernetes.io/zone={zone}")])?;
-        }
+        label_zones(cluster, "")?;
         for (family, range) in
             [(0, "198.51.100.0/24"), (0, "10.96.0.0/12"), (1, "2001:db8::/64"), (1, "fd00:10:96::/112")]
         {
@@ -248,4 +246,12 @@ impl Dice<'_> {
         }
         endpoint
     }
+}
+
+pub fn label_zones(cluster: &podwire_e2e::Cluster, suffix: &str) -> Result<()> {
+    for (node, zone) in ZONES {
+        let label = format!("topology.kubernetes.io/zone={zone}{suffix}");
+        cluster.kubectl(&["label", "--overwrite", "node", node, &label])?;
+    }
+    Ok(())
 }
