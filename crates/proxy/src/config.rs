@@ -1,4 +1,4 @@
-//! What the proxy is started with, and its limits. docs/ingress-proxy.md states them.
+//! What the proxy is started with, and its limits. docs/reference/ingress-proxy.md states them.
 
 use std::io::Write;
 use std::thread::available_parallelism;

@@ -1,4 +1,4 @@
-//! Nodes on two subnets behind a BGP router, set up as docs/bgp.md says. Run by `./dev test cluster`.
+//! Nodes on two subnets behind a BGP router, set up as docs/reference/bgp.md says. Run by `./dev test cluster`.
 //!
 //! The tests take turns on one cluster: all of them with BIRD as the router, and then all with FRR.
 

@@ -13,11 +13,11 @@ use crate::probe::{Host, Protocol};
 
 pub const SERVICE_RANGES: [&str; 2] = ["10.96.0.0/12", "fd00:10:96::/112"];
 
-/// The code block of docs/bgp.md that begins with `# NAME`.
+/// The code block of docs/reference/bgp.md that begins with `# NAME`.
 fn documented(name: &str) -> Result<&'static str> {
-    let page = include_str!("../../../../docs/bgp.md");
+    let page = include_str!("../../../../docs/reference/bgp.md");
     let block = page.split_once(&format!("\n# {name}\n")).and_then(|(_, rest)| rest.split_once("```"));
-    Ok(block.with_context(|| format!("docs/bgp.md has no {name}"))?.0)
+    Ok(block.with_context(|| format!("docs/reference/bgp.md has no {name}"))?.0)
 }
 
 pub struct Site {

@@ -244,7 +244,7 @@ fn manifests_show_what_needs_no_cluster() {
 
 #[test]
 fn the_manual_lists_every_fault() {
-    let manual = include_str!("../../../../docs/doctor.md");
+    let manual = include_str!("../../../../docs/reference/doctor.md");
     for fault in podwire_diagnose::doctor::Fault::ALL {
         assert!(manual.contains(&format!("| `{}` |", fault.id())), "{fault:?}");
     }

@@ -8,7 +8,7 @@ fn shop(arguments: &str) -> String {
 
 #[test]
 fn the_manual_shows_what_is_printed() {
-    let (manual, table) = (include_str!("../../../../docs/reach.md"), shop(""));
+    let (manual, table) = (include_str!("../../../../docs/reference/reach.md"), shop(""));
     assert!(table.contains("shop/db") && manual.contains(&table), "{table}");
 }
 

@@ -105,7 +105,7 @@ fn f32_no_text_in_any_annotation_gets_into_a_header_or_goes_without_a_verdict() 
 
 #[test]
 fn the_manual_names_every_annotation_that_is_known() {
-    let manual = include_str!("../../../../../../docs/ingress-annotations.md");
+    let manual = include_str!("../../../../../../docs/reference/ingress-annotations.md");
     let missing = Vec::from_iter(unread::known().filter(|name| !manual.contains(&format!("`{name}`"))));
     assert!(missing.is_empty(), "{missing:?}");
 }
