@@ -12,6 +12,8 @@ build_release() {
     scripts/install-packages libzstd-dev
     # Newer releases of libelf need zstd, which libbpf-sys does not name.
     flags+=("-Clink-args=-Wl,-Bstatic -lzstd -lc")
+    # The binary relocates itself at every start; packed, the list is a fiftieth of the size.
+    flags+=("-Clink-arg=-Wl,-z,pack-relative-relocs")
     triple=$(host_triple)
     env "LIBBPF_SYS_LIBRARY_PATH_${triple//-/_}=$(pkg-config --variable=libdir libelf)" \
         CARGO_ENCODED_RUSTFLAGS="$(IFS=$'\x1f' && echo "${flags[*]}")" \
