@@ -36,6 +36,9 @@ struct config {
 };
 
 struct pod {
+#ifdef VARIANT
+	__u32 unused;
+#endif
 	__u32 link;
 	__u32 mtu;
 	__u8 mac[ETH_ALEN];

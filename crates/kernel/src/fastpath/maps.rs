@@ -102,6 +102,8 @@ pub(super) fn pods<'a>(pods: impl Iterator<Item = &'a Attachment>) -> Entries {
     for pod in pods {
         let Some(&first) = pod.addresses.first() else { continue };
         let value = [&words(&[pod.link_index, pod.mtu])[..], &Mac::of_pod(first).0, &[0; 2]].concat();
+        #[cfg(feature = "variant")]
+        let value = [words(&[u32::MAX]), value].concat();
         entries.extend(pod.addresses.iter().map(|&each| (address(each).into(), value.clone())));
     }
     entries

@@ -7,6 +7,8 @@ mod rule;
 mod shared;
 mod trace;
 mod transaction;
+#[cfg(feature = "variant")]
+mod variant;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
