@@ -37,7 +37,7 @@ use podwire_model::labels::Labels;
 use podwire_model::names::NameChange;
 use podwire_model::settings::Settings;
 use podwire_model::tables::{Delta, Network, Tables};
-use podwire_model::{Kind, Name, ObjectName, ObjectRef};
+use podwire_model::{Kind, Name, ObjectName, ObjectRef, Problem};
 
 use crate::announce::Announcer;
 pub use crate::announce::Resources;
@@ -103,6 +103,11 @@ impl Compiler {
 
     pub fn services(&self) -> impl ExactSizeIterator<Item = &ObjectName> {
         self.cluster.services.keys()
+    }
+
+    /// Whether it comes from this node's own pods or Node, so that no other node is sure to report it.
+    pub fn is_local(&self, problem: &Problem) -> bool {
+        problem.object.name.name == self.around.node || self.problems.stems_from(problem, &Origin::Gates)
     }
 
     pub fn policy_count(&self) -> usize {

@@ -53,6 +53,10 @@ impl Problems {
         }
     }
 
+    pub fn stems_from(&self, problem: &Problem, origin: &Origin) -> bool {
+        self.by_origin.get(origin).is_some_and(|problems| problems.binary_search(problem).is_ok())
+    }
+
     /// Takes back all that the source said of objects of this kind.
     pub fn forget_source(&mut self, table: &mut BTreeMap<ObjectRef, Vec<Problem>>, kind: Kind) {
         let of_kind = |origin: &&Origin| matches!(origin, Origin::Source(object) if object.kind == kind);

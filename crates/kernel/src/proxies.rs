@@ -29,34 +29,42 @@ pub fn held(rtnl: &mut Rtnl) -> Result<BTreeSet<(IpAddr, u32)>> {
     Ok(rtnl.proxies(PROTOCOL)?.into_iter().collect())
 }
 
-/// Writes the difference, goes on past errors, and returns the first.
-pub fn hold(rtnl: &mut Rtnl, sysctls: &Sysctls, sink: &Sink, wanted: &BTreeSet<(IpAddr, u32)>) -> Result<()> {
+/// Writes the difference, and says whether there was any. Goes on past errors, and returns the first.
+pub fn hold(
+    rtnl: &mut Rtnl,
+    sysctls: &Sysctls,
+    sink: &Sink,
+    wanted: &BTreeSet<(IpAddr, u32)>,
+) -> Result<bool> {
     let actual = held(rtnl)?;
-    let mut results =
-        Vec::from_iter(actual.difference(wanted).map(|&(it, link)| rtnl.delete_proxy(it, link)));
-    results.push(route(rtnl, sink, wanted.iter().map(|&(address, _)| address).collect()));
+    let mut writes = Vec::from_iter(actual.difference(wanted).map(|&(it, link)| rtnl.delete_proxy(it, link)));
+    route(rtnl, sink, wanted.iter().map(|&(address, _)| address).collect(), &mut writes);
     let links: BTreeSet<_> = wanted.iter().map(|&(address, link)| (Family::of(address), link)).collect();
-    results.extend(links.into_iter().map(|(family, link)| prepare(rtnl, sysctls, family, link)));
-    results.extend(wanted.difference(&actual).map(|&(it, link)| rtnl.set_proxy(it, link, PROTOCOL)));
-    results.into_iter().collect()
+    links.into_iter().for_each(|(family, link)| prepare(rtnl, sysctls, family, link, &mut writes));
+    writes.extend(wanted.difference(&actual).map(|&(it, link)| rtnl.set_proxy(it, link, PROTOCOL)));
+    writes.into_iter().try_fold(false, |_, write| write.map(|()| true))
 }
 
-fn route(rtnl: &mut Rtnl, sink: &Sink, addresses: BTreeSet<IpAddr>) -> Result<()> {
+fn route(rtnl: &mut Rtnl, sink: &Sink, addresses: BTreeSet<IpAddr>, writes: &mut Vec<Result<()>>) {
     let wanted = Vec::from_iter(addresses.into_iter().map(|address| Route {
         protocol: PROTOCOL,
         source: Family::of(address).first(&sink.sources),
         ..Route::new(address.into(), sink.link)
     }));
-    let mut actual = rtnl.routes_of(sink.link)?;
+    let mut actual = match rtnl.routes_of(sink.link) {
+        Ok(routes) => routes,
+        Err(error) => return writes.push(Err(error)),
+    };
     actual.retain(|route| route.protocol == PROTOCOL);
-    let mut results =
-        Vec::from_iter(actual.iter().filter(|it| !wanted.contains(it)).map(|it| rtnl.delete_route(it)));
-    results.extend(wanted.iter().filter(|it| !actual.contains(it)).map(|it| rtnl.replace_route(it)));
-    results.into_iter().collect()
+    writes.extend(actual.iter().filter(|it| !wanted.contains(it)).map(|it| rtnl.delete_route(it)));
+    writes.extend(wanted.iter().filter(|it| !actual.contains(it)).map(|it| rtnl.replace_route(it)));
 }
 
-fn prepare(rtnl: &mut Rtnl, sysctls: &Sysctls, family: Family, link: u32) -> Result<()> {
-    let Some(link) = rtnl.link_at(link)? else { return Ok(()) };
+fn prepare(rtnl: &mut Rtnl, sysctls: &Sysctls, family: Family, link: u32, writes: &mut Vec<Result<()>>) {
+    let link = match rtnl.link_at(link) {
+        Ok(Some(link)) => link,
+        absent => return writes.extend(absent.err().map(Err)),
+    };
     // By default a proxy waits up to 0.8 s, to let the real owner speak first.
     let keys = match family {
         Family::V4 => vec![(format!("ipv4/neigh/{}/proxy_delay", link.name), 0)],
@@ -64,5 +72,6 @@ fn prepare(rtnl: &mut Rtnl, sysctls: &Sysctls, family: Family, link: u32) -> Res
             vec![(format!("ipv6/neigh/{}/proxy_delay", link.name), 0), ("ipv6/conf/all/proxy_ndp".into(), 1)]
         }
     };
-    keys.into_iter().try_for_each(|(key, value)| sysctls.set(&key, value).map(drop))
+    let outcomes = keys.into_iter().map(|(key, value)| sysctls.set(&key, value));
+    writes.extend(outcomes.filter(|wrote| !matches!(wrote, Ok(false))).map(|wrote| wrote.map(drop)));
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
+use parking_lot::Mutex;
 use podwire_model::control::{Reply, Request, SOCKET_FILE};
 use podwire_model::report::Status;
 
@@ -28,6 +29,7 @@ pub struct Agent {
     pub daemon: Daemon,
     /// `podwire http-guard`, which runs beside it.
     pub guard: Daemon,
+    pub variables: Mutex<Vec<(String, String)>>,
 }
 
 impl Agent {
@@ -41,7 +43,7 @@ impl Agent {
         fs::write(dir.join("resolv.conf"), node.resolv_conf())?;
         let daemon = Daemon::new(format!("the agent of {}", node.name), dir.join("log"));
         let guard = Daemon::new(format!("the HTTP guard of {}", node.name), dir.join("guard.log"));
-        Ok(Agent { node, dir, daemon, guard })
+        Ok(Agent { node, dir, daemon, guard, variables: Mutex::default() })
     }
 
     pub fn socket(&self) -> PathBuf {
@@ -50,7 +52,7 @@ impl Agent {
 
     pub fn spawn(&self, scratch: &Scratch, background: &Background) -> Result<()> {
         let mut command = self.node.command(scratch.program());
-        command.args(["agent", "--node", &self.node.name]);
+        command.args(["agent", "--node", &self.node.name]).envs(self.variables.lock().clone());
         for (flag, path) in [
             ("--config", scratch.path().join(SETTINGS_FILE)),
             ("--snapshot", scratch.path().join(SNAPSHOT_FILE)),

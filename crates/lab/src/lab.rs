@@ -218,6 +218,11 @@ impl Lab {
         self.agents[node].daemon.signal(signal)
     }
 
+    /// For the agents that start from now on.
+    pub fn set_agent_variable(&self, name: &str, value: &str) {
+        self.agents.iter().for_each(|agent| agent.variables.lock().push((name.into(), value.into())));
+    }
+
     /// Starts the agent and does not wait for it.
     pub fn spawn_agent(&self, node: usize) -> Result<()> {
         self.agents[node].spawn(&self.scratch, &self.background)

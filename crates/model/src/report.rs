@@ -50,8 +50,20 @@ pub struct Status {
     pub fast_path: FastPathStatus,
     /// How many times something that another program changed was put back.
     pub repairs: u64,
+    /// The newest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub latest_repairs: Vec<Repair>,
     /// Objects that were refused, whole or in part.
     pub problems: Vec<Problem>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Repair {
+    pub what: String,
+    pub times: u64,
+    /// Of the last time.
+    pub seconds_ago: u64,
 }
 
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -16,31 +16,31 @@ const WAITING_EVENTS: usize = 1000;
 /// An annotation without a value is one that the Node must not have.
 pub(crate) type Annotations = BTreeMap<Name, Option<String>>;
 
+/// What the Node does not show yet.
+#[derive(Default, Clone, PartialEq, Eq)]
+pub(crate) struct Unwritten {
+    pub annotations: Annotations,
+    /// That the network is up, with this MTU.
+    pub up_with_mtu: Option<u32>,
+}
+
 pub(crate) struct Feedback {
-    annotations: watch::Sender<Annotations>,
-    announcement: watch::Sender<Option<u32>>,
+    node: watch::Sender<Unwritten>,
     problems: mpsc::Sender<Problem>,
 }
 
 impl Feedback {
-    pub fn start(api: Api, node: Name) -> Feedback {
-        let (announcement, wanted) = watch::channel(None);
+    pub fn start(api: Api, name: Name) -> Feedback {
+        let (node, unwritten) = watch::channel(Unwritten::default());
         let (problems, waiting) = mpsc::channel(WAITING_EVENTS);
-        tokio::spawn(announce(api.clone(), node.clone(), wanted));
-        let (annotations, unwritten) = watch::channel(Annotations::new());
-        tokio::spawn(annotate(api.clone(), node.clone(), unwritten));
-        tokio::spawn(report(api, node, waiting));
-        Feedback { annotations, announcement, problems }
+        tokio::spawn(keep_writing(api.clone(), name.clone(), unwritten));
+        tokio::spawn(report(api, name, waiting));
+        Feedback { node, problems }
     }
 
-    /// Keeps saying that the network is up, with this MTU, until told `None` because the Node shows it.
-    pub fn announce(&self, mtu: Option<u32>) {
-        self.announcement.send_if_modified(|current| std::mem::replace(current, mtu) != mtu);
-    }
-
-    /// Keeps writing these, until told of none because the Node shows them.
-    pub fn annotate(&self, unwritten: Annotations) {
-        self.annotations.send_if_modified(|current| std::mem::replace(current, unwritten) != *current);
+    /// Keeps writing this, until told of nothing because the Node shows it.
+    pub fn write(&self, unwritten: Unwritten) {
+        self.node.send_if_modified(|current| std::mem::replace(current, unwritten) != *current);
     }
 
     pub fn report(&self, problem: Problem) {
@@ -48,32 +48,27 @@ impl Feedback {
     }
 }
 
-async fn announce(api: Api, node: Name, mut wanted: watch::Receiver<Option<u32>>) {
+async fn keep_writing(api: Api, node: Name, mut unwritten: watch::Receiver<Unwritten>) {
     loop {
-        let mtu = *wanted.borrow_and_update();
-        if let Some(mtu) = mtu
-            && let Err(error) = api.announce_node(&node, mtu).await
-        {
-            tracing::warn!("{error}");
-        }
-        if let Ok(Err(_)) = tokio::time::timeout(RETRY, wanted.changed()).await {
-            return;
-        }
-    }
-}
-
-async fn annotate(api: Api, node: Name, mut unwritten: watch::Receiver<Annotations>) {
-    loop {
-        let annotations = unwritten.borrow_and_update().clone();
-        if !annotations.is_empty()
-            && let Err(error) = api.annotate_node(&node, &annotations).await
-        {
+        let now = unwritten.borrow_and_update().clone();
+        if let Err(error) = write(&api, &node, now).await {
             tracing::warn!("{error}");
         }
         if let Ok(Err(_)) = tokio::time::timeout(RETRY, unwritten.changed()).await {
             return;
         }
     }
+}
+
+/// Annotations first: peers that took the node for podwire's without them would work out a wrong MAC address.
+async fn write(api: &Api, node: &str, unwritten: Unwritten) -> anyhow::Result<()> {
+    if !unwritten.annotations.is_empty() {
+        api.annotate_node(node, &unwritten.annotations).await?;
+    }
+    if let Some(mtu) = unwritten.up_with_mtu {
+        api.announce_node(node, mtu).await?;
+    }
+    Ok(())
 }
 
 async fn report(api: Api, node: Name, mut waiting: mpsc::Receiver<Problem>) {

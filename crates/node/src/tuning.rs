@@ -1,47 +1,41 @@
 //! The conntrack settings that kube-proxy makes, and that nobody else does once it is gone.
 
-use podwire_kernel::sysctl::Sysctls;
+use std::sync::LazyLock;
+
 use podwire_model::settings::Settings;
 
 const MOST_ENTRIES: u32 = 1 << 20;
+static CORES: LazyLock<u32> = LazyLock::new(online_cores);
 
-/// A setting that cannot be written is logged the first time, and passed over: a node that is itself a container may
-/// not size the table.
-pub(crate) fn tune(sysctls: &Sysctls, settings: &Settings, first_time: bool) {
-    let set = |key: &str, value: u32| {
-        if let Err(error) = sysctls.set(key, value)
-            && first_time
-        {
-            tracing::info!("{error}; the kernel's own value stays");
-        }
-    };
-    let raise = |key: &str, value: u32| {
-        if sysctls.read(key).ok().and_then(|text| text.trim().parse().ok()).is_none_or(|now: u32| now < value)
-        {
-            set(key, value);
-        }
-    };
+#[derive(Clone, Copy)]
+pub(crate) enum Wanted {
+    Exactly(u32),
+    AtLeast(u32),
+}
+
+pub(crate) fn wanted(settings: &Settings, fast_path: bool) -> Vec<(&'static str, Wanted)> {
+    use Wanted::*;
     // A segment outside the window is then still translated, and draws no reset.
-    set("netfilter/nf_conntrack_tcp_be_liberal", 1);
+    let mut wanted = vec![("netfilter/nf_conntrack_tcp_be_liberal", Exactly(1))];
+    wanted.extend(fast_path.then_some(("netfilter/nf_conntrack_tcp_ignore_invalid_rst", Exactly(1))));
     if !settings.services.enabled {
-        return;
+        return wanted;
     }
-    let wanted = &settings.conntrack;
-    if let Some(entries) = table_size(wanted.max_per_core, wanted.min, online_cores()) {
-        raise("netfilter/nf_conntrack_max", entries);
-        raise("netfilter/nf_conntrack_buckets", entries / 4);
+    let conntrack = &settings.conntrack;
+    if let Some(entries) = table_size(conntrack.max_per_core, conntrack.min, *CORES) {
+        wanted.push(("netfilter/nf_conntrack_max", AtLeast(entries)));
+        wanted.push(("netfilter/nf_conntrack_buckets", AtLeast(entries / 4)));
     }
     for (key, seconds) in [
-        ("netfilter/nf_conntrack_tcp_timeout_established", wanted.tcp_established_seconds),
-        ("netfilter/nf_conntrack_tcp_timeout_close_wait", wanted.tcp_close_wait_seconds),
+        ("netfilter/nf_conntrack_tcp_timeout_established", conntrack.tcp_established_seconds),
+        ("netfilter/nf_conntrack_tcp_timeout_close_wait", conntrack.tcp_close_wait_seconds),
     ] {
-        if seconds != 0 {
-            set(key, seconds);
-        }
+        wanted.extend((seconds != 0).then_some((key, Exactly(seconds))));
     }
-    if settings.services.localhost_node_ports {
-        set("ipv4/conf/all/route_localnet", 1);
-    }
+    wanted.extend(
+        settings.services.localhost_node_ports.then_some(("ipv4/conf/all/route_localnet", Exactly(1))),
+    );
+    wanted
 }
 
 fn table_size(per_core: u32, least: u32, cores: u32) -> Option<u32> {

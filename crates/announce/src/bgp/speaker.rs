@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 
 use parking_lot::Mutex;
 use podwire_model::ObjectName;
-use podwire_model::announce::{Session, SessionReport};
+use podwire_model::announce::{Session, SessionReport, SessionState};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::{oneshot, watch};
 
@@ -84,6 +84,13 @@ impl Speaker {
             };
             peers.running.insert(ends, running);
         }
+    }
+
+    /// How many sessions are established, and how many should be.
+    pub fn tally(&self) -> (usize, usize) {
+        let Peers { running, duplicates, .. } = &*self.peers.lock();
+        let up = running.values().filter(|peer| peer.progress.lock().state == SessionState::Established);
+        (up.count(), running.len() + duplicates.len())
     }
 
     /// In the order of the peers' names.

@@ -82,8 +82,12 @@ impl Announcer {
         let _ = self.0.wake.write(1);
     }
 
+    pub fn with_report<T>(&self, read: impl FnOnce(&Report) -> T) -> T {
+        read(&self.0.report.lock())
+    }
+
     pub fn report(&self) -> Report {
-        self.0.report.lock().clone()
+        self.with_report(Report::clone)
     }
 }
 

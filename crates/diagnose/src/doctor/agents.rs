@@ -1,13 +1,17 @@
 //! Agents that are down or stale, and what the others say is wrong.
 
 use podwire_model::facts::{AGENT_LABEL, Phase, Pod, Source};
-use podwire_model::report::Status;
+use podwire_model::report::{Repair, Status};
 use podwire_model::{Name, Problem};
 
 use super::casebook::Casebook;
 use super::{Fault, Finding, Layer, Patient, pod_pools};
 use crate::Fix;
 use crate::http::revive_guard;
+use crate::words::counted;
+
+/// Older repairs show only in `podwire status`.
+const RECENT_SECONDS: u64 = 3600;
 
 /// A phrase in an agent's fault, and the finding that tells of the same thing.
 const PHRASES: [(&str, Fault); 12] = [
@@ -97,6 +101,7 @@ pub fn faults(patient: &Patient, book: &mut Casebook) {
         if status.source.error.is_some() || !status.source.synced {
             stale(book, node, status);
         }
+        repairs(book, node, status);
         for fault in status.faults.iter().filter(|fault| !fault.contains("has not listed the cluster")) {
             let known = PHRASES.iter().find(|(phrase, _)| fault.contains(phrase));
             let id = known.map_or(Fault::AgentFault, |&(_, id)| id);
@@ -145,6 +150,19 @@ fn stale(book: &mut Casebook, node: &Name, status: &Status) {
         true => book.add(finding.at("Node", node)),
         false => book.add_for_node(node, finding),
     };
+}
+
+fn repairs(book: &mut Casebook, node: &Name, status: &Status) {
+    let cause = "another program changed podwire's part of the node, and the agent repaired it";
+    let fix = "see in the node's journal what ran then, and have it leave podwire's links, routes and rules \
+               alone; systemd-networkd needs ManageForeignRoutes=no";
+    for Repair { what, times, seconds_ago } in &status.latest_repairs {
+        if *seconds_ago < RECENT_SECONDS {
+            let times = counted(*times as usize, "time");
+            let finding = Finding::warning(Fault::Repaired, cause, Fix::words(fix)).at("Node", node);
+            book.add(finding.seen(format_args!("on {node}, {times}, last {seconds_ago} s ago: {what}")));
+        }
+    }
 }
 
 /// What any agent refuses. Some of that depends on the node, as a clash with its API endpoint does.

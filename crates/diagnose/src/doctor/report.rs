@@ -131,6 +131,7 @@ faults! {
         AgentDown "agent-down",
         AgentStale "agent-stale",
         AgentFault "agent-fault",
+        Repaired "repaired",
         ControllerDown "controller-down",
         MigrationUnfinished "migration-unfinished",
     }

@@ -19,6 +19,9 @@ pub(super) fn enable(sysctls: &Sysctls, fabric: &Fabric, links: &[Link], outcome
         };
         outcome.check(result);
     }
+    if fabric.pod_ranges.iter().any(|range| range.addr().is_ipv4()) {
+        enable_on(sysctls, &fabric.uplink.name, Family::V4, outcome);
+    }
 }
 
 /// A router ignores advertisements, and drops the default route that came from them, unless
@@ -39,7 +42,17 @@ fn enable_ipv6(sysctls: &Sysctls, links: &[Link], outcome: &mut Outcome) -> Resu
     set(sysctls, IPV6_FORWARDING, 1, outcome)
 }
 
-pub(super) fn set(sysctls: &Sysctls, key: &str, value: u8, outcome: &mut Outcome) -> Result<()> {
+/// Network managers switch IPv4 forwarding off link by link, and some hosts IPv6 for every new link.
+pub(super) fn enable_on(sysctls: &Sysctls, link: &str, family: Family, outcome: &mut Outcome) {
+    let result = match family {
+        Family::V4 => set(sysctls, &format!("ipv4/conf/{link}/forwarding"), 1, outcome),
+        Family::V6 => set(sysctls, &format!("ipv6/conf/{link}/disable_ipv6"), 0, outcome),
+    };
+    // A pod can go at any moment.
+    outcome.errors.extend(result.err().filter(|error| !error.is(libc::ENOENT)));
+}
+
+fn set(sysctls: &Sysctls, key: &str, value: u8, outcome: &mut Outcome) -> Result<()> {
     if sysctls.set(key, value)? {
         outcome.changes.push(format!("set the sysctl {key} to {value}"));
     }

@@ -15,7 +15,7 @@ use podwire_model::host::{Attachment, Fabric};
 
 pub use self::next_hops::resolve_next_hops;
 use self::paths::Paths;
-pub use self::pod::{pod_neighbours, pod_route};
+pub use self::pod::{pod_neighbours, pod_route, shut_other_family};
 pub use self::tunnel::tunnel_device;
 pub use self::uplink::find_uplink;
 use crate::route::{Route, Rtnl};
@@ -42,7 +42,7 @@ pub fn apply(rtnl: &mut Rtnl, sysctls: &Sysctls, fabric: &Fabric, pods: &[Attach
     let mut present = Vec::new();
     for pod in pods {
         if let Some(link) = by_index.get(&pod.link_index).filter(|link| link.name == pod.link) {
-            pod::repair_link(rtnl, link, &mut outcome);
+            pod::repair_link(rtnl, sysctls, pod, link, &mut outcome);
             present.push(pod);
         }
     }

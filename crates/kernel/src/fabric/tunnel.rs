@@ -79,11 +79,9 @@ pub(super) fn ensure(
             Wanted { name: FLANNEL_IPV6_DEVICE, vxlan: vxlan(local, false), mac, mtu, adopted: true };
         wanted.ensure(rtnl, named(FLANNEL_IPV6_DEVICE), links, outcome)
     });
-    if fabric.pod_ranges.iter().any(|range| range.addr().is_ipv6()) {
-        // Some hosts switch IPv6 off for every new link.
+    for family in fabric.pod_ranges.iter().map(|&range| Family::of_range(range)) {
         for Link { name, .. } in second.iter().chain([&device]) {
-            let result = forwarding::set(sysctls, &format!("ipv6/conf/{name}/disable_ipv6"), 0, outcome);
-            outcome.check(result);
+            forwarding::enable_on(sysctls, name, family, outcome);
         }
     }
     let index = |link: &Link| link.up.then_some(link.index);

@@ -8,6 +8,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use libbpf_rs::{ProgramHandle, TC_EGRESS, TC_INGRESS, TcHook, TcHookBuilder};
 
+use crate::route::Rtnl;
+use crate::route::qdisc::Side;
+
 /// Late, so that other programs' filters (mirrors, shapers, monitors) still see every packet.
 const PRIORITY: u32 = 0x7077;
 const HANDLE: u32 = 1;
@@ -38,7 +41,16 @@ impl Hook {
 
     /// Takes the place of an earlier agent's program in one step.
     pub(super) fn attach(self, program: &ProgramHandle) -> libbpf_rs::Result<()> {
-        self.filter(program.as_fd()).create()?.attach().map(drop)
+        let attach = || self.filter(program.as_fd()).create()?.attach().map(drop);
+        attach().or_else(|error| self.evict().map_or(Err(error), |()| attach()))
+    }
+
+    /// A priority holds filters of one kind, so another program's there would keep ours out.
+    fn evict(self) -> Option<()> {
+        let side = if matches!(self, Hook::Tunnel(_)) { Side::Egress } else { Side::Ingress };
+        let mut rtnl = Rtnl::open().ok()?;
+        let link = rtnl.link_at(self.link()).ok()??;
+        rtnl.delete_filters(&link, side, PRIORITY as u16).ok()
     }
 
     /// Adds the qdisc that holds filters.

@@ -2,22 +2,24 @@
 
 use std::io;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use libc::{RTM_DELADDR, RTM_DELLINK, RTM_DELNEIGH, RTM_DELROUTE, RTM_NEWADDR, RTM_NEWLINK, RTM_NEWNEIGH};
-use libc::{RTM_NEWNETCONF, RTM_NEWROUTE};
+use libc::{RTM_DELQDISC, RTM_DELTFILTER, RTM_NEWNETCONF, RTM_NEWQDISC, RTM_NEWROUTE, RTM_NEWTFILTER};
 use netlink_packet_core::{NLM_F_REPLACE, NetlinkBuffer, NlasIterator, Parseable};
 use netlink_packet_route::neighbour::NeighbourMessage;
+use netlink_packet_route::tc::{TcHandle, TcHeader};
 use netlink_sys::protocols::NETLINK_ROUTE;
 use nix::sys::socket::{setsockopt, sockopt};
 use podwire_model::Mac;
 use podwire_model::host::{POD_LINK_GROUP, is_tunnel};
 
-use super::{Address, Link, Route, Rtnl, neighbour};
+use super::{Address, Link, Neighbour, Route, Rtnl, neighbour};
 use crate::{Context, Result};
 
-const GROUPS: [u32; 8] = [
+const GROUPS: [u32; 9] = [
     libc::RTNLGRP_LINK,
     libc::RTNLGRP_NEIGH,
+    libc::RTNLGRP_TC,
     libc::RTNLGRP_IPV4_IFADDR,
     libc::RTNLGRP_IPV6_IFADDR,
     libc::RTNLGRP_IPV4_ROUTE,
@@ -26,9 +28,11 @@ const GROUPS: [u32; 8] = [
     libc::RTNLGRP_IPV6_NETCONF,
 ];
 const QUEUE_BYTES: usize = 1024 * 1024;
-pub(super) const DATAGRAM_BYTES: usize = 32 * 1024;
+pub(crate) const DATAGRAM_BYTES: usize = 32 * 1024;
 /// Bounds one `wait` on a host that never falls quiet.
 const DATAGRAMS_PER_WAIT: usize = 4096;
+/// How the names of the fast path's programs start.
+const OWN_PROGRAM: &[u8] = b"podwire_";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Notice {
@@ -42,8 +46,15 @@ pub enum Notice {
 pub struct Monitor {
     socket: netlink_sys::Socket,
     rtnl: Rtnl,
-    pod_links: HashSet<u32>,
+    pod_links: HashMap<u32, PodLink>,
     tunnels: HashSet<u32>,
+}
+
+/// As last announced, since the kernel does not say what an announcement changes.
+#[derive(Debug, Default)]
+struct PodLink {
+    mtu: u32,
+    neighbour: Option<Mac>,
 }
 
 /// What the announcements since the last `wait` come to.
@@ -51,7 +62,7 @@ pub struct Monitor {
 struct Findings {
     gone: Vec<u32>,
     changed: bool,
-    /// Pod links that lost something: damage, unless the link was on its way out.
+    /// Links that lost something: damage, unless the link was on its way out.
     diminished: HashSet<u32>,
 }
 
@@ -100,7 +111,7 @@ impl Monitor {
         if overrun {
             let known = std::mem::take(&mut self.pod_links);
             self.list_links()?;
-            findings.gone.extend(known.difference(&self.pod_links));
+            findings.gone.extend(known.keys().filter(|link| !self.pod_links.contains_key(link)));
             findings.changed = true;
         }
         Ok(findings)
@@ -108,13 +119,20 @@ impl Monitor {
 
     fn list_links(&mut self) -> Result<()> {
         self.rtnl.links()?.iter().for_each(|link| self.remember(link));
+        self.rtnl.neighbours()?.into_iter().for_each(|entry| _ = self.replaces_neighbour(entry));
         Ok(())
+    }
+
+    /// All of a pod's entries have one MAC address.
+    fn replaces_neighbour(&mut self, entry: Neighbour) -> bool {
+        let before = self.pod_links.get_mut(&entry.link).and_then(|link| link.neighbour.replace(entry.mac));
+        before.is_some_and(|mac| mac != entry.mac)
     }
 
     /// A link stays a pod's even if someone takes it out of the group.
     fn remember(&mut self, link: &Link) {
         if link.group == POD_LINK_GROUP {
-            self.pod_links.insert(link.index);
+            self.pod_links.entry(link.index).or_default().mtu = link.mtu;
         } else if is_tunnel(&link.name) {
             self.tunnels.insert(link.index);
         }
@@ -128,17 +146,17 @@ impl Monitor {
             }
             RTM_DELLINK => Link::parse(payload).is_some_and(|link| {
                 self.tunnels.remove(&link.index);
-                let of_pod = self.pod_links.remove(&link.index);
+                let of_pod = self.pod_links.remove(&link.index).is_some();
                 findings.gone.extend(of_pod.then_some(link.index));
                 !of_pod
             }),
             RTM_NEWADDR | RTM_DELADDR => {
-                Address::parse(payload).is_some_and(|held| !self.pod_links.contains(&held.link))
+                Address::parse(payload).is_some_and(|held| !self.pod_links.contains_key(&held.link))
             }
             RTM_NEWROUTE | RTM_DELROUTE => Route::parse(payload).is_some_and(|route| {
                 // The plugin only ever adds.
                 let replaced = message.flags() & NLM_F_REPLACE != 0;
-                match route.link.filter(|link| self.pod_links.contains(link)) {
+                match route.link.filter(|link| self.pod_links.contains_key(link)) {
                     Some(link) => {
                         findings.diminished.extend((kind == RTM_DELROUTE && route.is_ours()).then_some(link));
                         replaced
@@ -154,23 +172,28 @@ impl Monitor {
             }),
             RTM_NEWNEIGH | RTM_DELNEIGH => NeighbourMessage::parse(payload).is_ok_and(|entry| {
                 let link = entry.header.ifindex;
-                let lost = kind == RTM_DELNEIGH || !neighbour::is_permanent(&entry);
+                let lost = kind == RTM_DELNEIGH
+                    || Neighbour::parse_permanent(payload).is_none_or(|it| self.replaces_neighbour(it));
                 let unicast = neighbour::destination(&entry).is_some_and(|address| !address.is_multicast());
                 findings
                     .diminished
-                    .extend((lost && unicast && self.pod_links.contains(&link)).then_some(link));
+                    .extend((lost && unicast && self.pod_links.contains_key(&link)).then_some(link));
                 unicast && self.tunnels.contains(&link)
             }),
-            RTM_NEWNETCONF => concerns_all_links(payload),
+            RTM_NEWQDISC | RTM_DELQDISC | RTM_NEWTFILTER | RTM_DELTFILTER => {
+                findings.diminished.extend(disturbed_by_tc(kind, payload));
+                false
+            }
+            RTM_NEWNETCONF => concerns_forwarding(payload),
             _ => false,
         };
         findings.changed |= changed;
     }
 
     fn link_changed(&mut self, link: &Link, payload: &[u8], findings: &mut Findings) -> bool {
-        let known = self.pod_links.contains(&link.index);
+        let known_mtu = self.pod_links.get(&link.index).map(|known| known.mtu);
         self.remember(link);
-        if known && !link.up && Link::state_changed(payload) {
+        if known_mtu.is_some_and(|mtu| mtu != link.mtu || !link.up && Link::state_changed(payload)) {
             findings.diminished.insert(link.index);
         }
         link.group != POD_LINK_GROUP || link.mac != Some(Mac::POD_GATEWAY)
@@ -186,7 +209,7 @@ pub(super) fn subscribe(groups: &[u32]) -> io::Result<netlink_sys::Socket> {
     Ok(socket)
 }
 
-pub(super) fn messages(mut datagram: &[u8]) -> impl Iterator<Item = NetlinkBuffer<&[u8]>> {
+pub(crate) fn messages(mut datagram: &[u8]) -> impl Iterator<Item = NetlinkBuffer<&[u8]>> {
     std::iter::from_fn(move || {
         let message = NetlinkBuffer::new_checked(datagram).ok()?;
         datagram = datagram.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
@@ -194,11 +217,27 @@ pub(super) fn messages(mut datagram: &[u8]) -> impl Iterator<Item = NetlinkBuffe
     })
 }
 
-/// Whether a change of forwarding or the like is to `conf/all`. Every new link announces its own.
-fn concerns_all_links(payload: &[u8]) -> bool {
+/// The link, unless it only got the fast path or the qdisc for that, as every new pod's does.
+fn disturbed_by_tc(kind: u16, payload: &[u8]) -> Option<u32> {
+    let header = TcHeader::parse(payload).ok()?;
+    let ordinary = match kind {
+        RTM_NEWQDISC => header.parent == TcHandle::CLSACT,
+        RTM_NEWTFILTER => payload.windows(OWN_PROGRAM.len()).any(|bytes| bytes == OWN_PROGRAM),
+        _ => false,
+    };
+    (!ordinary).then_some(header.index as u32)
+}
+
+/// Whether a change is to `conf/all`, or stops a link's IPv4 forwarding. Every new link announces its values.
+fn concerns_forwarding(payload: &[u8]) -> bool {
     const NETCONFA_IFINDEX: u16 = 1;
+    const NETCONFA_FORWARDING: u16 = 2;
     const ALL: i32 = -1;
-    NlasIterator::new(payload.get(4..).unwrap_or_default())
-        .map_while(|attribute| attribute.ok())
-        .any(|attribute| attribute.kind() == NETCONFA_IFINDEX && attribute.value() == ALL.to_ne_bytes())
+    let says = |kind, value: i32| {
+        NlasIterator::new(payload.get(4..).unwrap_or_default())
+            .map_while(|attribute| attribute.ok())
+            .any(|attribute| attribute.kind() == kind && attribute.value() == value.to_ne_bytes())
+    };
+    let ipv4 = payload.first() == Some(&(libc::AF_INET as u8));
+    says(NETCONFA_IFINDEX, ALL) || ipv4 && says(NETCONFA_FORWARDING, 0)
 }

@@ -85,7 +85,7 @@ impl Neighbour {
         message
     }
 
-    fn parse_permanent(payload: &[u8]) -> Option<Neighbour> {
+    pub(super) fn parse_permanent(payload: &[u8]) -> Option<Neighbour> {
         let message = NeighbourMessage::parse(payload).ok().filter(is_permanent)?;
         let mac = message.attributes.iter().find_map(|attribute| match attribute {
             NeighbourAttribute::LinkLayerAddress(bytes) => bytes.as_slice().try_into().ok().map(Mac),

@@ -114,7 +114,7 @@ impl Rules {
     /// What the kernel holds for a pattern that a rule uses, and for how long it admits new connections.
     pub fn pairs(&mut self, pattern: &DomainPattern) -> Result<BTreeMap<Pair, Duration>> {
         let mut pairs = BTreeMap::new();
-        for family in self.layout.families.clone() {
+        for family in Family::BOTH {
             for set in [remembered(pattern), resolved(pattern)] {
                 let elements = match self.nft.elements(Table { family, name: MAIN }, &set) {
                     Err(error) if error.is(libc::ENOENT) => continue,

@@ -12,14 +12,24 @@ use crate::nft::{Chain, Nft, Rule, Table, Transaction};
 
 const CHAIN: &str = "FORWARD";
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Passage {
+    Unchanged,
+    /// The chain's policy or the node's ranges are not what they were.
+    Updated,
+    /// Another program had removed or changed the rules.
+    Restored,
+}
+
+/// Returns the fingerprint of the rules that the chain is to have.
 pub(super) fn plan(
     nft: &mut Nft,
     transaction: &mut Transaction,
     family: Family,
     layout: &Layout,
-) -> Result<()> {
+) -> Result<u64> {
     let table = Table { family, name: "filter" };
-    let Some(chain) = nft.chain(table, CHAIN)? else { return Ok(()) };
+    let Some(chain) = nft.chain(table, CHAIN)? else { return Ok(0) };
     let mut wanted = Vec::new();
     if chain.drops_by_default() {
         let accept = |rule: Rule, comment| rule.counter().accept().comment(comment);
@@ -30,6 +40,7 @@ pub(super) fn plan(
         wanted
             .push(accept(Rule::new(family).iptables_connmark(MASQUERADE_MARK), "podwire: through a Service"));
     }
-    transaction.change_guest_rules(table, CHAIN, &nft.guest_rules(table, CHAIN)?, &Chain::regular(wanted));
-    Ok(())
+    let wanted = Chain::regular(wanted);
+    transaction.change_guest_rules(table, CHAIN, &nft.guest_rules(table, CHAIN)?, &wanted);
+    Ok(wanted.fingerprint())
 }

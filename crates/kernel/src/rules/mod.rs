@@ -3,6 +3,7 @@
 mod balancers;
 mod counters;
 mod domains;
+mod drift;
 mod firewall;
 mod frontends;
 mod gates;
@@ -28,6 +29,8 @@ use podwire_model::tables::{ClusterIpOwner, Edit, Frontend, FrontendKey, Tables}
 
 pub use self::counters::Counters;
 pub use self::domains::Pair;
+use self::drift::{Listener, MANY_ELEMENTS};
+pub use self::firewall::Passage;
 pub use self::host_ports::HostPorts;
 pub use self::http_guard::GuardedPorts;
 use self::shared::Users;
@@ -103,10 +106,14 @@ pub struct Rules {
     layout: Layout,
     users: Users,
     presence: Vec<(Family, Contents)>,
-    /// What the generation is if nobody else has changed anything since the last sync.
+    /// What the generation is if nobody else has changed the tables since the last sync.
     generation: u32,
+    /// While it can vouch for all that happened since then.
+    listener: Option<Listener>,
     /// The generation in which the host's firewall was last found to let pods through.
     firewall_passed: Option<u32>,
+    /// The fingerprints of the rules that it was given for that.
+    firewall_rules: Vec<u64>,
 }
 
 impl Rules {
@@ -135,7 +142,9 @@ impl Rules {
             users: Users::default(),
             presence: Vec::new(),
             generation: 0,
+            listener: None,
             firewall_passed: None,
+            firewall_rules: Vec::new(),
         })
     }
 
@@ -160,16 +169,24 @@ impl Rules {
 
     /// Whether another program may have changed the tables since the last sync. Cheap.
     pub fn may_have_drifted(&mut self) -> Result<bool> {
-        Ok(self.flags & TABLE_OWNER == 0 && self.nft.generation()? != self.generation)
+        if self.flags & TABLE_OWNER != 0 {
+            return Ok(false);
+        }
+        let now = self.nft.generation()?;
+        self.listener = self.listener.take().filter(|listener| listener.excuse(&mut self.generation));
+        Ok(now != self.generation && self.nft.generation()? != self.generation)
     }
 
     /// Reads the kernel and writes whatever differs, in one transaction. Says whether anything did.
     pub fn sync(&mut self, layout: &Layout, tables: &Tables, pods: &[Attachment]) -> Result<bool> {
-        self.generation = self.nft.generation()?;
         self.layout = layout.clone();
         (self.users, self.firewall_passed) = Default::default();
         let whole = |&family| (family, Wanted { family, layout, users: &mut self.users }.whole(tables, pods));
         let wanted: Vec<_> = layout.families.iter().map(whole).collect();
+        let elements = wanted.iter().flat_map(|(_, contents)| contents.elements.values());
+        let large = elements.map(|set| set.len()).sum::<usize>() >= MANY_ELEMENTS;
+        self.listener = (large && self.flags & TABLE_OWNER == 0).then(|| Listener::open().ok()).flatten();
+        self.generation = self.nft.generation()?;
         let difference = self.difference(&wanted, false)?;
         self.commit(difference).or_else(|error| {
             // Someone has put a thing there that cannot be taken out alone. This loses session affinity.
@@ -247,17 +264,23 @@ impl Rules {
         Ok(())
     }
 
-    /// Lets pod traffic through a FORWARD chain of iptables that drops by default. Says whether it wrote.
-    pub fn pass_host_firewall(&mut self) -> Result<bool> {
+    /// Lets pod traffic through a FORWARD chain of iptables that drops by default.
+    pub fn pass_host_firewall(&mut self) -> Result<Passage> {
         let generation = Some(self.nft.generation()?);
         if self.firewall_passed == generation {
-            return Ok(false);
+            return Ok(Passage::Unchanged);
         }
         let mut transaction = Transaction::new();
-        for &family in &self.layout.families {
-            firewall::plan(&mut self.nft, &mut transaction, family, &self.layout)?;
-        }
-        self.commit(transaction).inspect(|_| self.firewall_passed = generation)
+        let plan = |&family| firewall::plan(&mut self.nft, &mut transaction, family, &self.layout);
+        let wanted = self.layout.families.iter().map(plan).collect::<Result<Vec<_>>>()?;
+        let wrote = self.commit(transaction)?;
+        self.firewall_passed = generation;
+        let as_before = std::mem::replace(&mut self.firewall_rules, wanted) == self.firewall_rules;
+        Ok(match (wrote, as_before) {
+            (false, _) => Passage::Unchanged,
+            (true, false) => Passage::Updated,
+            (true, true) => Passage::Restored,
+        })
     }
 
     /// What the kernel would do with a new connection to this frontend.
@@ -279,8 +302,13 @@ impl Rules {
     }
 
     fn commit(&mut self, transaction: Transaction) -> Result<bool> {
+        // The kernel would take a page for the notice of each element of ours.
+        let listener = self.listener.take();
+        let listener = listener.filter(|it| it.excuse(&mut self.generation) && it.set_listening(false));
         let changed = self.nft.commit(transaction)?;
         self.generation = self.generation.wrapping_add(changed.into());
+        self.listener = listener
+            .filter(|it| it.set_listening(true) && self.nft.generation().ok() == Some(self.generation));
         Ok(changed)
     }
 }

@@ -183,6 +183,30 @@ fn f36_what_another_program_changes_is_noticed_and_put_back() {
     });
 }
 
+#[test]
+fn f36_a_large_table_is_compared_only_after_another_program_has_touched_it() {
+    in_new_namespace(|| {
+        let tables = example();
+        let scattered =
+            (0..6000).map(|at| format!("172.16.{}.{}/32", at / 100, at % 100 * 2).parse().unwrap());
+        let large = Layout { no_masquerade: scattered.collect(), ..layout(&tables) };
+        let mut rules = Rules::open_unprotected().unwrap();
+        rules.sync(&large, &tables, &[]).unwrap();
+        for (epoch, damage) in [(2, "flush map ip podwire backends"), (3, "flush ruleset")] {
+            nft("add table ip other; add chain ip other one");
+            rules
+                .edit(Edits { layout: Some(&Layout { epoch, ..large.clone() }), ..Edits::default() })
+                .unwrap();
+            nft("delete table ip other");
+            assert!(!rules.may_have_drifted().unwrap(), "before {damage}");
+            nft(damage);
+            nft("add table ip last");
+            assert!(rules.may_have_drifted().unwrap(), "{damage}");
+            assert!(rules.sync(&large, &tables, &[]).unwrap(), "{damage}");
+        }
+    });
+}
+
 fn sorted_lines(listing: &str) -> Vec<String> {
     let mut lines: Vec<_> = with_sorted_elements(listing).lines().map(str::to_owned).collect();
     lines.sort_unstable();

@@ -6,15 +6,15 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use podwire_announce::bgp::Speaker;
 use podwire_announce::layer2::{self, Announcer, Link, Post, Wanted};
-use podwire_kernel::fabric;
 use podwire_kernel::proxies::{self, Sink};
 use podwire_kernel::route::Rtnl;
 use podwire_kernel::sysctl::Sysctls;
-use podwire_model::announce::{Layer2Report, SessionReport, SessionState};
+use podwire_model::announce::{Layer2Report, SessionReport};
 use podwire_model::host::{POD_LINK_GROUP, Uplink};
 
 use super::Reconciler;
 use super::faults::Part;
+use super::repairs::Repairs;
 
 #[derive(Default)]
 pub(super) struct Announcing {
@@ -22,6 +22,8 @@ pub(super) struct Announcing {
     pub listed: bool,
     /// The Tables or the links have changed since they were handed over.
     pub behind: bool,
+    /// Those that face outside, until the next inspection.
+    pub links: Option<Vec<Link>>,
     /// Each starts when it first has work.
     layer2: Option<Announcer>,
     speaker: Option<Speaker>,
@@ -34,6 +36,9 @@ struct Proxies {
     rtnl: Rtnl,
     sysctls: Sysctls,
     sink: Arc<Mutex<Sink>>,
+    repairs: Repairs,
+    /// What the last call left in the kernel.
+    held: Option<(Sink, BTreeSet<Post>)>,
 }
 
 impl layer2::Kernel for Proxies {
@@ -43,7 +48,14 @@ impl layer2::Kernel for Proxies {
 
     fn hold(&mut self, posts: &BTreeSet<Post>) -> Result<(), String> {
         let sink = self.sink.lock().clone();
-        proxies::hold(&mut self.rtnl, &self.sysctls, &sink, posts).map_err(|error| error.to_string())
+        let as_before = self.held.take().is_some_and(|held| held.0 == sink && held.1 == *posts);
+        if proxies::hold(&mut self.rtnl, &self.sysctls, &sink, posts).map_err(|it| it.to_string())?
+            && as_before
+        {
+            self.repairs.note("the proxy neighbours, routes and sysctls for balancer addresses");
+        }
+        self.held = Some((sink, posts.clone()));
+        Ok(())
     }
 }
 
@@ -68,18 +80,13 @@ impl Reconciler {
     }
 
     fn announce_on_layer2(&mut self) -> anyhow::Result<()> {
-        if self.announcing.cleared && !self.settings.load_balancer.active() {
-            return Ok(());
-        }
-        let tables = self.compiler.tables();
+        let (tables, announcing) = (self.compiler.tables(), &mut self.announcing);
         let all = tables.announcements.addresses.iter();
         let addresses = all.filter_map(|(&address, it)| Some((address, it.layer2.clone().ok()?))).collect();
         let node_addresses = tables.network.local.iter().flat_map(|local| local.addresses.clone()).collect();
-        let tunnel = fabric::tunnel_device(&mut self.rtnl)?;
-        let (Some(fabric), Some(tunnel)) = (&self.fabric, tunnel) else { return Ok(()) };
+        let (Some(fabric), Some(tunnel)) = (&self.fabric, self.tunnel) else { return Ok(()) };
         let mut wanted = Wanted { addresses, node_addresses, uplink: fabric.uplink.index, links: Vec::new() };
-        let announcing = &mut self.announcing;
-        let mut sink = Sink { link: tunnel.index, sources: Vec::new() };
+        let mut sink = Sink { link: tunnel, sources: Vec::new() };
         if wanted.addresses.is_empty() && announcing.layer2.is_none() {
             if !announcing.cleared {
                 proxies::hold(&mut self.rtnl, &self.sysctls, &sink, &BTreeSet::new())?;
@@ -87,28 +94,34 @@ impl Reconciler {
             announcing.cleared = true;
             return Ok(());
         }
-        let held = self.rtnl.addresses()?;
-        // Behind NAT a Node has addresses that no link has, and the kernel takes no route from those.
-        let is_held = |address: &&_| held.iter().any(|it| it.address.addr() == **address);
-        sink.sources.extend(wanted.node_addresses.iter().filter(is_held));
-        *announcing.sink.lock() = sink;
-        for link in self.rtnl.links()?.into_iter().filter(|link| faces_outside(link, &fabric.uplink)) {
-            let addresses = held.iter().filter(|it| it.link == link.index).map(|it| it.address).collect();
-            let (index, name) = (link.index, link.name.into());
-            wanted.links.extend(link.mac.map(|mac| Link { index, name, mac, addresses }));
+        if announcing.links.is_none() {
+            let held = self.rtnl.addresses()?;
+            // Behind NAT a Node has addresses that no link has, and the kernel takes no route from those.
+            let is_held = |address: &&_| held.iter().any(|it| it.address.addr() == **address);
+            sink.sources.extend(wanted.node_addresses.iter().filter(is_held));
+            *announcing.sink.lock() = sink;
+            let outward = self.rtnl.links()?.into_iter().filter(|link| faces_outside(link, &fabric.uplink));
+            let links = outward.filter_map(|link| {
+                let addresses = held.iter().filter(|it| it.link == link.index).map(|it| it.address).collect();
+                Some(Link { index: link.index, name: link.name.into(), mac: link.mac?, addresses })
+            });
+            announcing.links = Some(links.collect());
         }
+        wanted.links = announcing.links.clone().unwrap_or_default();
         if announcing.layer2.is_none() {
-            let (sysctls, sink) = (self.sysctls.clone(), announcing.sink.clone());
-            announcing.layer2 = Some(Announcer::start(Proxies { rtnl: Rtnl::open()?, sysctls, sink })?);
+            let (sysctls, sink, repairs) =
+                (self.sysctls.clone(), announcing.sink.clone(), self.repairs.clone());
+            announcing.layer2 =
+                Some(Announcer::start(Proxies { rtnl: Rtnl::open()?, sysctls, sink, repairs, held: None })?);
         }
-        announcing.layer2.iter().for_each(|layer2| layer2.set(wanted.clone()));
+        if let Some(layer2) = &announcing.layer2 {
+            layer2.set(wanted);
+        }
         Ok(())
     }
 
-    /// With the faults of the layer-2 thread.
-    pub(super) fn layer2_report(&self) -> (Vec<Layer2Report>, Vec<String>) {
-        let report = self.announcing.layer2.as_ref().map(Announcer::report).unwrap_or_default();
-        (report.addresses, report.faults)
+    pub(super) fn layer2_reports(&self) -> Vec<Layer2Report> {
+        self.announcing.layer2.as_ref().map(|layer2| layer2.report().addresses).unwrap_or_default()
     }
 
     pub(super) fn session_reports(&self) -> Vec<SessionReport> {
@@ -116,13 +129,18 @@ impl Reconciler {
     }
 
     pub(super) fn count_announcements(&mut self) {
-        let ((addresses, faults), sessions) = (self.layer2_report(), self.session_reports());
-        self.faults.set(Part::Layer2, faults);
         let metrics = &self.around.metrics;
-        metrics.layer2_addresses.set(addresses.iter().filter(|it| it.answering).count() as i64);
-        metrics.bgp_sessions.set(sessions.len() as i64);
-        let established = sessions.iter().filter(|it| it.state == SessionState::Established);
-        metrics.bgp_sessions_established.set(established.count() as i64);
+        if let Some(layer2) = &self.announcing.layer2 {
+            layer2.with_report(|report| {
+                self.faults.set(Part::Layer2, &report.faults);
+                metrics
+                    .layer2_addresses
+                    .set(report.addresses.iter().filter(|it| it.answering).count() as i64);
+            });
+        }
+        let (established, all) = self.announcing.speaker.as_ref().map(Speaker::tally).unwrap_or_default();
+        metrics.bgp_sessions.set(all as i64);
+        metrics.bgp_sessions_established.set(established as i64);
     }
 }
 

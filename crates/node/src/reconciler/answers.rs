@@ -68,11 +68,12 @@ impl Reconciler {
             policy: self.policy_status(),
             host_ports: self.pods.iter().map(|pod| pod.host_ports.len()).sum(),
             limited_pods: self.pods.iter().filter(|pod| !pod.bandwidth.is_unlimited()).count(),
-            layer2: self.layer2_report().0,
+            layer2: self.layer2_reports(),
             bgp: self.session_reports(),
             takeover: self.takeover_status(),
             fast_path: self.acceleration.status(),
-            repairs: self.around.metrics.repairs.get(),
+            repairs: self.repairs.count(),
+            latest_repairs: self.repairs.latest(),
             problems: tables.problems.values().flatten().take(MOST_PROBLEMS).cloned().collect(),
         }
     }

@@ -24,7 +24,7 @@ impl Reconciler {
             }
         }
         self.faults.set(Part::Bandwidth, faults);
-        mended.iter().for_each(|what| self.repaired(what));
+        mended.into_iter().for_each(|what| self.repairs.note(what));
     }
 }
 

@@ -75,26 +75,35 @@ impl Reconciler {
         self.revoke(left.iter().flat_map(Client::pairs).map(|(pair, _)| pair).collect());
     }
 
-    /// After a sync, which leaves the pairs alone unless it makes the tables anew. The first time, the
-    /// kernel knows best; from then on, the agent does.
-    pub(super) fn resync_domains(&mut self) {
-        if let Err(error) = self.compare_pairs() {
-            self.distrust_pairs(&error);
+    /// Before a sync, which may make the tables anew. The first time, the kernel knows best; from then
+    /// on, the agent does.
+    pub(super) fn inherit_domains(&mut self) {
+        let Some(departed) = self.domains.departed.take() else { return };
+        let Ok(actual) = self.pairs_in_kernel() else { return self.domains.departed = Some(departed) };
+        let (now, mut clients) = (Instant::now(), self.around.lookups.clients());
+        for (pair, &left) in actual.iter().filter(|(pair, _)| !departed.contains(&pair.client)) {
+            clients.get(pair.client).into_iter().for_each(|client| client.admit(pair, now + left));
         }
     }
 
-    fn compare_pairs(&mut self) -> podwire_kernel::Result<()> {
-        let subjects = self.compiler.tables().policy.subjects.values();
-        let (now, mut actual) = (Instant::now(), BTreeMap::new());
+    /// After a sync, which otherwise leaves the pairs alone.
+    pub(super) fn resync_domains(&mut self) {
+        if let Err(error) = self.compare_pairs() {
+            self.distrust_rules(&error);
+        }
+    }
+
+    fn pairs_in_kernel(&mut self) -> podwire_kernel::Result<BTreeMap<Pair, Duration>> {
+        let (subjects, mut pairs) = (self.compiler.tables().policy.subjects.values(), BTreeMap::new());
         for pattern in subjects.flat_map(|subject| subject.domains()).collect::<BTreeSet<_>>() {
-            actual.append(&mut self.rules.pairs(pattern)?);
+            pairs.append(&mut self.rules.pairs(pattern)?);
         }
+        Ok(pairs)
+    }
+
+    fn compare_pairs(&mut self) -> podwire_kernel::Result<()> {
+        let (now, mut actual) = (Instant::now(), self.pairs_in_kernel()?);
         let mut clients = self.around.lookups.clients();
-        if let Some(departed) = self.domains.departed.take() {
-            for (pair, &left) in actual.iter().filter(|(pair, _)| !departed.contains(&pair.client)) {
-                clients.get(pair.client).into_iter().for_each(|client| client.admit(pair, now + left));
-            }
-        }
         let mut missing = BTreeMap::new();
         for (pair, until) in clients.all().flat_map(|client| client.pairs()) {
             let wanted = until.saturating_duration_since(now);
@@ -118,7 +127,7 @@ impl Reconciler {
         if !plan.is_empty() {
             let times = plan.iter().map(|(pair, until)| (pair.clone(), until.saturating_duration_since(now)));
             if let Err(error) = self.rules.add_pairs(&times.collect()) {
-                return self.distrust_pairs(&error);
+                return self.distrust_rules(&error);
             }
             let mut clients = lookups.clients();
             for (pair, until) in plan {
@@ -138,14 +147,8 @@ impl Reconciler {
         pairs.retain(|pair| clients.get(pair.client).and_then(|client| client.expiry(pair)).is_none());
         drop(clients);
         if let Err(error) = self.rules.remove_pairs(&pairs) {
-            self.distrust_pairs(&error);
+            self.distrust_rules(&error);
         }
-    }
-
-    fn distrust_pairs(&mut self, error: &podwire_kernel::Error) {
-        tracing::warn!("{error}; comparing all rules with the kernel's");
-        self.around.metrics.sync_failures.inc();
-        self.rules_known = false;
     }
 
     /// Now and then, removes the pairs that admit no new connection and have no open one.

@@ -119,7 +119,7 @@ impl Reconciler {
         let outcome = path.attach(hooks, verify);
         self.faults.set(Part::FastPath, outcome.errors);
         if !outcome.changes.is_empty() {
-            self.repaired(&format!("the fast path on {}", outcome.changes.join(", ")));
+            self.repairs.note(format!("the fast path on {}", outcome.changes.join(", ")));
         }
     }
 

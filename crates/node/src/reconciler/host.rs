@@ -1,28 +1,31 @@
-//! Links and routes, and the files by which the runtime finds the plugin.
+//! Links and routes, and the way through the host's firewall.
 
 use std::net::IpAddr;
 
-use podwire_cni::install;
 use podwire_kernel::fabric;
+use podwire_kernel::rules::Passage;
 use podwire_model::host::{FLANNEL_IPV6_DEVICE, Fabric, PeerRoute, TUNNEL_DEVICE};
 use podwire_model::{Printable, addr};
 
 use super::Reconciler;
 use super::faults::Part;
 
+/// Of the writes that one pass needed, so many are named.
+const NAMED_CHANGES: usize = 3;
+
 impl Reconciler {
-    /// Works out the wanted fabric, and says whether it differs. When that cannot be done, the last
-    /// one stays, so running pods keep their network.
-    pub(super) fn plan_fabric(&mut self) -> bool {
+    /// Works out the wanted fabric. When that cannot be done, the last one stays, so running pods keep
+    /// their network.
+    pub(super) fn plan_fabric(&mut self) {
         self.faults.set(Part::Node, self.node_fault());
         let network = &self.compiler.tables().network;
         let Some(local) = network.local.as_ref().filter(|local| !local.addresses.is_empty()) else {
-            return false;
+            return;
         };
         let Some(uplink) =
             self.faults.check(Part::Uplink, fabric::find_uplink(&mut self.rtnl, &local.addresses))
         else {
-            return false;
+            return;
         };
         let (mut fabric, mut unreachable) = podwire_compile::fabric(network, uplink, &self.settings);
         let coexistence = self.plan_takeover(&mut fabric);
@@ -30,7 +33,7 @@ impl Reconciler {
         unreachable.extend(fabric::resolve_next_hops(&mut self.rtnl, &mut fabric));
         self.faults.set(Part::Peers, unreachable);
         if self.faults.has(Part::OtherNetwork) && self.fabric.is_none() {
-            return false;
+            return;
         }
         if let Some(before) = &self.fabric {
             // This node's pods may have talked to those that had a range before it came here.
@@ -43,7 +46,7 @@ impl Reconciler {
         if before.is_some() && uplink(&before) != uplink(&self.fabric) {
             self.leave_former_uplinks();
         }
-        before != self.fabric
+        self.fabric_written &= before == self.fabric;
     }
 
     fn node_fault(&self) -> Option<String> {
@@ -72,7 +75,7 @@ impl Reconciler {
         })
     }
 
-    pub(super) fn write_fabric(&mut self, replanned: bool) {
+    pub(super) fn write_fabric(&mut self) {
         self.tend_old_network();
         let Some(fabric) = &self.fabric else { return };
         let outcome = fabric::apply(&mut self.rtnl, &self.sysctls, fabric, &self.pods);
@@ -85,17 +88,21 @@ impl Reconciler {
         self.faults.set(fine, None::<String>);
         self.faults.set(failed, &outcome.errors);
 
-        let Some(first) = outcome.changes.first() else { return };
-        let summary = match outcome.changes.len() {
-            1 => first.clone(),
-            count => format!("{first}, and {} more", count - 1),
+        let is_repair = std::mem::replace(&mut self.fabric_written, true);
+        let summary = match outcome.changes.split_at(outcome.changes.len().min(NAMED_CHANGES)) {
+            ([], _) => return,
+            (all, []) => all.join(", "),
+            (first, rest) => format!("{}, and {} more", first.join(", "), rest.len()),
         };
-        if replanned || !self.settled { tracing::info!("{summary}") } else { self.repaired(&summary) }
+        if is_repair { self.repairs.note(summary) } else { tracing::info!("{summary}") }
     }
 
     pub(super) fn pass_host_firewall(&mut self) {
-        if self.faults.check(Part::Firewall, self.rules.pass_host_firewall()) == Some(true) {
-            tracing::info!("updated the accept rules for pod traffic in iptables' FORWARD chain");
+        const RULES: &str = "the accept rules for pod traffic in iptables' FORWARD chain";
+        match self.faults.check(Part::Firewall, self.rules.pass_host_firewall()) {
+            Some(Passage::Updated) => tracing::info!("updated {RULES}"),
+            Some(Passage::Restored) => self.repairs.note(RULES),
+            Some(Passage::Unchanged) | None => {}
         }
     }
 
@@ -131,40 +138,5 @@ impl Reconciler {
             .iter()
             .map(|address| address.addr())
             .collect()
-    }
-
-    /// The configuration comes last of all, because it makes the node Ready.
-    pub(super) fn install_plugin(&mut self) {
-        if [Part::Node, Part::Uplink, Part::OtherNetwork, Part::Gateway]
-            .into_iter()
-            .any(|part| self.faults.has(part))
-        {
-            return;
-        }
-        let options = &self.around.options;
-        let wrote = install::binaries(&options.cni_bin_dir).and_then(|binaries| {
-            Ok(install::configuration(&options.cni_conf_dir, &options.run_dir, &options.state_dir)?
-                || binaries)
-        });
-        if self.faults.check(Part::Plugin, wrote) == Some(true) {
-            tracing::info!(
-                "installed the CNI plugin in {} and {}",
-                options.cni_bin_dir.display(),
-                options.cni_conf_dir.display()
-            );
-        }
-        let shadow = loop {
-            match install::shadowing_configuration(&options.cni_conf_dir) {
-                Some(path) if !self.faults.has(Part::Plugin) && self.set_old_configuration_aside(&path) => {}
-                shadow => break shadow,
-            }
-        };
-        let shadow = shadow.map(|path| {
-            format!(
-                "the runtime uses {} and not podwire, because it sorts first; remove it",
-                Printable(&path.to_string_lossy())
-            )
-        });
-        self.faults.set(Part::OtherPlugin, shadow);
     }
 }

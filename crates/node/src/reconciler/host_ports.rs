@@ -17,14 +17,20 @@ impl Reconciler {
     }
 
     /// Lets a connection to 127.0.0.1 go on to the pods that have host ports. The rules keep the way
-    /// back closed.
-    pub(super) fn route_localhost_to_pods(&mut self) {
+    /// back closed. Returns the sysctls that it had to write.
+    pub(super) fn route_localhost_to_pods(&mut self) -> Vec<String> {
         let wants_it =
             |pod: &&Attachment| !pod.host_ports.is_empty() && pod.addresses.iter().any(|it| it.is_ipv4());
-        let errors = self.pods.iter().filter(wants_it).filter_map(|pod| {
-            let error = self.sysctls.set(&format!("ipv4/conf/{}/route_localnet", pod.link), 1).err()?;
-            (!error.is(nix::libc::ENOENT)).then(|| format!("{error}; host ports do not answer on 127.0.0.1"))
-        });
-        self.faults.set(Part::HostPorts, errors);
+        let (mut written, mut faults) = (Vec::new(), Vec::new());
+        for pod in self.compiled_pods.iter().filter(wants_it) {
+            let key = format!("ipv4/conf/{}/route_localnet", pod.link);
+            match self.sysctls.set(&key, 1) {
+                Ok(wrote) => written.extend(wrote.then_some(key)),
+                Err(error) if error.is(nix::libc::ENOENT) => {}
+                Err(error) => faults.push(format!("{error}; host ports do not answer on 127.0.0.1")),
+            }
+        }
+        self.faults.set(Part::HostPorts, faults);
+        written
     }
 }

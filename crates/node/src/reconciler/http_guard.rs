@@ -30,7 +30,7 @@ impl Reconciler {
     pub(super) fn follow_guards(&mut self, delta: &PolicyDelta) {
         let mut sides = delta.subjects.iter().flat_map(|edit| edit.before.iter().chain(&edit.after));
         if sides.any(|subject| !subject.guards.is_empty()) {
-            self.guarding.guards_changed = true;
+            (self.guarding.guards_changed, self.layout_stale) = (true, true);
             self.guarding.ports.ports = self.compiler.tables().policy.guarded_ports().collect();
             self.try_diverting();
         }

@@ -86,7 +86,9 @@ impl Reconciler {
                     dns.configure(&live).map_err(|error| format!("{}: {error}", path.display()))?;
                     tracing::info!("the DNS settings in {} are in force", path.display());
                 }
-                self.settings = Settings { dns: live, ..self.settings.clone() };
+                // The agent does nothing with the ingress's.
+                self.settings =
+                    Settings { dns: live, ingress: read.ingress.clone(), ..self.settings.clone() };
                 if read != self.settings {
                     tracing::info!("{} has changes that take effect when the agent restarts", path.display());
                 }

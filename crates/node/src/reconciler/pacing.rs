@@ -1,10 +1,10 @@
-//! When to hold the host's links, routes, sysctls and files against the Tables.
+//! When to hold the host's links, routes and tc filters against the Tables.
 
 use std::time::{Duration, Instant};
 
 /// However noisy the host's links and routes are, they are read no more often than this.
 const SHORTEST_GAP: Duration = Duration::from_millis(200);
-/// Sysctls, filters and files change without a notice.
+/// Makes up for a notice that was misread, and tries again what failed.
 const LONGEST_GAP: Duration = Duration::from_secs(10);
 /// Among thousands of nodes an inspection is slow, and must leave most of the time to the Services.
 const REST: u32 = 3;

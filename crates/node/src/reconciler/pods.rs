@@ -72,7 +72,7 @@ impl Reconciler {
 
     /// Those that went and those that came since the last call, which must follow a compilation.
     pub(super) fn take_pod_changes(&mut self) -> (Vec<Attachment>, Vec<Attachment>) {
-        if self.compiled_pods == self.pods {
+        if !std::mem::take(&mut self.pods_changed) {
             return Default::default();
         }
         let before = std::mem::replace(&mut self.compiled_pods, self.pods.clone());
@@ -93,9 +93,14 @@ impl Reconciler {
             return;
         }
         let part = if self.pods_known { Part::Pods } else { Part::FirstPods };
-        let Some(found) = self.faults.check(part, podwire_cni::recover(&mut self.rtnl, state_dir)) else {
+        let Some(mut found) = self.faults.check(part, podwire_cni::recover(&mut self.rtnl, state_dir)) else {
             return;
         };
+        // A link's MTU is recorded nowhere, and another than the known one is damage.
+        for pod in &mut found {
+            let known = self.pods.iter().find(|known| known.link_index == pod.link_index);
+            pod.mtu = known.map_or(pod.mtu, |known| known.mtu);
+        }
         self.pods_known = true;
         self.replace_pods(&missing(&found, &self.pods), &missing(&self.pods, &found));
     }
@@ -124,6 +129,7 @@ impl Reconciler {
         }
         self.pods.retain(|pod| !gone.contains(pod));
         self.pods.extend_from_slice(new);
+        self.pods_changed = true;
         self.around.flows.note_pods(gone, new, !self.settled);
         self.update_domain_pods(gone, new);
         self.compiler.set_attachments(&self.pods);

@@ -19,6 +19,7 @@ impl Reconciler {
     /// After each compilation.
     pub(super) fn follow_policy(&mut self, delta: &PolicyDelta) {
         self.epochs.due |= delta.narrows;
+        self.layout_stale |= self.has_gates() != self.rules.layout().has_gates;
         let needed = self.compiler.needs_pod_list();
         self.pod_watch.set_needed(needed || self.settings.dns.needs_pods());
         let overdue = (needed && self.settled && self.pod_watch.list() == PodList::Overdue).then(|| {
@@ -44,15 +45,14 @@ impl Reconciler {
         !self.compiler.tables().policy.subjects.is_empty()
     }
 
-    /// Says whether the rules need the new epoch. The fast path has it first, so that it stops carrying
-    /// connections before the rules are there to judge them.
-    pub(super) fn raise_epoch(&mut self) -> bool {
-        let raised = self.epochs.raise_if_due();
-        if raised {
+    /// The fast path has the new epoch first, so that it stops carrying connections before the rules are
+    /// there to judge them.
+    pub(super) fn raise_epoch(&mut self) {
+        if self.epochs.raise_if_due() {
             self.around.metrics.epochs.inc();
             self.update_fast_path_epoch();
+            self.layout_stale = true;
         }
-        raised
     }
 
     /// Why a pod that is in the rules may not start yet.

@@ -1,8 +1,15 @@
 //! Tells probes, metrics and the Node object how the node is.
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
+use podwire_model::Problem;
+
 use super::Reconciler;
+use crate::feedback::Unwritten;
+
+/// Every agent sees most problems. A few are enough to tell the API, and one may be down.
+const SPEAKERS: usize = 3;
 
 impl Reconciler {
     /// Why no pod can start here; empty when one can.
@@ -48,20 +55,35 @@ impl Reconciler {
         metrics.frontends.set(tables.frontends.len() as i64);
         metrics.refused_objects.set(tables.problems.len() as i64);
 
-        let Some(feedback) = &self.around.feedback else { return };
-        let mtu = self
-            .fabric
-            .as_ref()
-            .filter(|_| ready && self.takeover_is_published())
-            .map(|fabric| podwire_compile::link_mtu(&fabric.uplink, &self.settings));
-        let node = self.compiler.nodes().get(&self.around.options.node);
-        feedback
-            .announce(mtu.filter(|_| node.is_some_and(|node| !node.network_available || node.mtu != mtu)));
-        if let Some(node) = node.filter(|_| self.source.synced) {
-            let mut wanted = self.takeover_annotations();
-            wanted.extend(self.block_annotations());
-            wanted.retain(|key, value| node.annotations.get(key) != value.as_deref());
-            feedback.annotate(wanted);
+        if let Some(feedback) = &self.around.feedback {
+            feedback.write(self.unwritten(ready));
+        }
+    }
+
+    fn unwritten(&self, ready: bool) -> Unwritten {
+        let Some(node) = self.own_node().filter(|_| self.source.synced) else { return Unwritten::default() };
+        let mut annotations = self.takeover_annotations();
+        annotations.extend(self.block_annotations());
+        annotations.retain(|key, value| node.annotations.get(key) != value.as_deref());
+        let fabric = self.fabric.as_ref().filter(|_| ready);
+        let mtu = fabric.map(|fabric| podwire_compile::link_mtu(&fabric.uplink, &self.settings));
+        Unwritten { annotations, up_with_mtu: mtu.filter(|_| !node.network_available || node.mtu != mtu) }
+    }
+
+    pub(super) fn report_problems(&self, problems: BTreeSet<Problem>) {
+        if problems.is_empty() {
+            return;
+        }
+        let mut by_fitness = Vec::from_iter(self.compiler.nodes().values().map(|it| (!it.ready, &it.name)));
+        by_fitness.sort_unstable();
+        let speaks = by_fitness.iter().take(SPEAKERS).any(|(_, name)| **name == self.around.options.node);
+        for problem in problems {
+            tracing::warn!("{problem}");
+            if let Some(feedback) = &self.around.feedback
+                && (speaks || self.compiler.is_local(&problem))
+            {
+                feedback.report(problem);
+            }
         }
     }
 

@@ -135,7 +135,7 @@ impl Reconciler {
                 let delta = self.compiler.compile();
                 self.follow_policy(&delta.policy);
                 self.prepare_domains(&delta.policy);
-                self.report_problems(delta);
+                self.report_problems(delta.problems);
             }
         }
     }
@@ -192,9 +192,8 @@ impl Reconciler {
         wanted
     }
 
-    /// Until then the Node must not say that it runs podwire, or peers would work out a wrong MAC address.
     /// A lab's agent has nobody to tell.
-    pub(super) fn takeover_is_published(&self) -> bool {
+    fn takeover_is_published(&self) -> bool {
         let told = || self.own_node().is_some_and(|node| node.annotations.get(TAKEOVER_ANNOTATION).is_some());
         !self.takeover.is_underway() || self.around.feedback.is_none() || told()
     }
@@ -203,7 +202,7 @@ impl Reconciler {
         self.compiler.tables().network.peers.iter().filter(|peer| peer.unmoved).map(|peer| &peer.name)
     }
 
-    fn own_node(&self) -> Option<&Node> {
+    pub(super) fn own_node(&self) -> Option<&Node> {
         self.compiler.nodes().get(&self.around.options.node)
     }
 }

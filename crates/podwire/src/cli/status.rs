@@ -186,6 +186,10 @@ fn details(status: &Status) -> Vec<Vec<Text>> {
         ("Fast packets", if status.fast_path.active { Text::plain(packets) } else { Text::new(FAINT, "-") }),
         ("Repairs", Text::plain(status.repairs)),
     ];
+    let repairs = status
+        .latest_repairs
+        .iter()
+        .map(|it| ("", Text::plain(format_args!("{} ago: {}", age(it.seconds_ago), it.what))));
     let guard =
         status.policy.as_ref().and_then(|policy| policy.http).map(|GuardStatus { ports, running }| {
             let text = match running {
@@ -197,6 +201,7 @@ fn details(status: &Status) -> Vec<Vec<Text>> {
     let all_ranges = (status.pod_ranges.len() > 3).then(|| ("Pod ranges", Text::list(&status.pod_ranges)));
     details
         .into_iter()
+        .chain(repairs)
         .chain(guard)
         .chain(all_ranges)
         .map(|(label, value)| vec![Text::new(STRONG, label), value])
