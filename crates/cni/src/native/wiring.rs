@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use nix::libc::{EACCES, EEXIST};
-use podwire_kernel::fabric::{pod_neighbours, pod_route};
+use podwire_kernel::fabric::{pod_neighbours, pod_route, shut_other_family};
 use podwire_kernel::netns::Netns;
 use podwire_kernel::route::{Link, LinkSpec, Neighbour, Route, RouteKind, Rtnl};
 use podwire_kernel::sysctl::Sysctls;
@@ -40,6 +40,7 @@ pub fn connect(
     gateways: &[IpAddr],
 ) -> Result<()> {
     let (outer, inner) = (attachment.link_index, pod.rtnl.link(&attachment.interface)?.index);
+    shut_other_family(&Sysctls::default(), attachment)?;
     for (rtnl, link) in [(&mut *host, outer), (&mut pod.rtnl, inner)] {
         rtnl.forgo_link_local(link)?;
         rtnl.set_up(link)?;
