@@ -111,8 +111,7 @@ fn flannel_ranges(file: &Place) -> Seen<Vec<Vec<Span>>> {
 
 /// With both ends.
 fn count(first: IpAddr, last: IpAddr) -> u64 {
-    let number = |address| addr::octets(address).iter().fold(0, |sum, &byte| sum << 8 | u128::from(byte));
-    let between = number(last).checked_sub(number(first));
+    let between = addr::number(last).checked_sub(addr::number(first));
     between.map_or(0, |between| u64::try_from(between).unwrap_or(u64::MAX).saturating_add(1))
 }
 

@@ -13,6 +13,7 @@ pub(super) enum Part {
     Rules,
     Gateway,
     Plugin,
+    Kernel,
     Firewall,
     FastPath,
     Peers,

@@ -142,6 +142,7 @@ impl Reconciler {
         self.repair_bandwidth();
         self.install_plugin();
         self.look_for_other_proxy();
+        self.faults.check(Part::Kernel, podwire_kernel::needs::conntrack_netlink());
         if !std::mem::replace(&mut self.settled, true) {
             let in_use = self.pods.iter().flat_map(|pod| pod.addresses.clone());
             self.leftovers.sweep_all_but(&self.rules.layout().local_ranges, in_use);
