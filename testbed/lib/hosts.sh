@@ -24,14 +24,14 @@ make_lan() {
         net.bridge.bridge-nf-call-{iptables,ip6tables,arptables}=0
 }
 
-# plug HOST DEVICE SUBNET: its port on the switch is named after the host.
+# plug HOST DEVICE SUBNET [MAC]: its port on the switch is named after the host.
 plug() {
     local host=$1 device=$2 subnet=$3 ns=$PREFIX-$1 switch=lan port=$1
     [[ $subnet == "$MAIN_SUBNET" ]] || switch+=$subnet
     [[ $device == eth0 ]] || port+=$subnet
     ip -n "$PREFIX-lan" link show "$switch" &>/dev/null ||
         ip -n "$PREFIX-lan" link add "$switch" up type bridge mcast_snooping 0
-    ip -n "$PREFIX-lan" link add "$port" type veth peer name "$device" netns "$ns"
+    ip -n "$PREFIX-lan" link add "$port" type veth peer name "$device" ${4:+address "$4"} netns "$ns"
     ip -n "$PREFIX-lan" link set "$port" master "$switch" up
     ip -n "$ns" link set "$device" up
     ip -n "$ns" address add "$(address4 "$host" "$subnet")/24" dev "$device"
@@ -44,7 +44,7 @@ plug_into_lan() {
     add_namespace "$host"
     # A new namespace inherits these from the machine; start from the same values everywhere.
     ip netns exec "$ns" sysctl -qw net.ipv4.ip_forward=0 net.ipv4.conf.{all,default}.rp_filter=0
-    plug "$host" eth0 "$subnet"
+    plug "$host" eth0 "$subnet" "${2:-}"
     # `outside` is everyone's gateway, and has no way out itself.
     if [[ $host != outside ]]; then
         ip -n "$ns" route add default via "$(address4 outside "$subnet")"
@@ -120,10 +120,11 @@ close_inherited_files() {
     done
 }
 
+# make_host HOST [MAC]
 make_host() {
     local host=$1 dir=$STATE/hosts/$1 other
     mkdir -p "$dir/daemons"
-    plug_into_lan "$host"
+    plug_into_lan "$@"
     make_cgroups "$host"
     {
         printf '127.0.0.1 localhost\n::1 localhost\n'

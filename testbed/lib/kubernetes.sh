@@ -102,6 +102,15 @@ END
     start_daemon "$1" containerd containerd
 }
 
+wait_for_containerd() { wait_for 30 "containerd on $1" on "$1" test -S /run/containerd/containerd.sock; }
+
+# Without these, a container that keeps ending waits ever longer, up to five minutes.
+restart_settings() {
+    $QUICK_RESTARTS || return 0
+    echo 'featureGates: {KubeletCrashLoopBackOffMax: true}'
+    echo 'crashLoopBackOff: {maxContainerRestartPeriod: 1s}'
+}
+
 start_kubelet() {
     local node=$1
     new_identity "$node" "/O=system:nodes/CN=system:node:$node" \
@@ -131,6 +140,7 @@ enforceNodeAllocatable: [none]
 evictionHard: {memory.available: "0%", nodefs.available: "0%", nodefs.inodesFree: "0%", imagefs.available: "0%"}
 imageGCHighThresholdPercent: 100
 localStorageCapacityIsolation: false
+$(restart_settings)
 END
     start_daemon "$node" kubelet kubelet --config=/var/lib/kubelet/config.yaml \
         --kubeconfig=/etc/kubernetes/kubelet.conf \

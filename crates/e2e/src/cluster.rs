@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Child, Command, Stdio};
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::geteuid;
@@ -44,6 +44,8 @@ pub struct Options {
     pub no_pod_cidrs: bool,
     /// A kubelet's limit, if not 110.
     pub max_pods: Option<usize>,
+    /// A kubelet starts a container again within a second, however often it has ended.
+    pub quick_restarts: bool,
     /// So many of the nodes, the last, are on a second subnet. With any, there is a host `client` on a
     /// third, and `outside` routes between the three.
     pub far_nodes: usize,
@@ -77,6 +79,7 @@ impl Cluster {
         up.args(cluster.options.dual_stack.then_some("--dual-stack"));
         up.args(cluster.options.control_plane_only.then_some("--control-plane-only"));
         up.args(cluster.options.no_pod_cidrs.then_some("--no-pod-cidrs"));
+        up.args(cluster.options.quick_restarts.then_some("--quick-restarts"));
         up.args(cluster.options.node_mask.iter().flat_map(|bits| ["--node-mask".into(), bits.to_string()]));
         up.args(cluster.options.max_pods.iter().flat_map(|pods| ["--max-pods".into(), pods.to_string()]));
         up.args(["--far-nodes", &cluster.options.far_nodes.to_string()]);
@@ -166,6 +169,38 @@ impl Cluster {
     /// Sends a signal such as `TERM` and waits for the daemon to end.
     pub fn stop(&self, host: &str, daemon: &str, signal: &str) -> Result<()> {
         self.testbed(&["stop", host, daemon, signal]).map(drop)
+    }
+
+    /// The pids, as `host` sees them, of its processes whose command lines start with `words`.
+    pub fn processes(&self, host: &str, words: &[&str]) -> Result<Vec<String>> {
+        let start = words.join("\0") + "\0";
+        let is_one = |entry: &fs::DirEntry| {
+            fs::read(entry.path().join("cmdline")).is_ok_and(|line| line.starts_with(start.as_bytes()))
+        };
+        let processes = fs::read_dir(self.path_on(host, "/proc")?)?.flatten().filter(is_one);
+        Ok(processes.map(|entry| entry.file_name().to_string_lossy().into()).collect())
+    }
+
+    /// Sends those a signal such as `KILL`. There must be one.
+    pub fn signal(&self, host: &str, words: &[&str], signal: &str) -> Result<()> {
+        let pids = self.processes(host, words)?;
+        ensure!(!pids.is_empty(), "{host} does not run {words:?}");
+        output(self.command(&["exec", host, "kill", "-s", signal]).args(pids)).map(drop)
+    }
+
+    /// The nodes' resolver files name `outside`, and an agent calls its silence a fault.
+    pub fn deny_outside_names(&self) -> Result<()> {
+        let socket =
+            self.network_of("outside")?.run(|| Ok(UdpSocket::bind((host_addresses("outside")[0], 53))?))?;
+        thread::spawn(move || {
+            let mut message = [0; 512];
+            while let Ok((length, client)) = socket.recv_from(&mut message) {
+                // The question, with the flags of an answer that says NXDOMAIN.
+                (message[2], message[3]) = (message[2] | 0x80, 0x83);
+                let _ = socket.send_to(&message[..length], client);
+            }
+        });
+        Ok(())
     }
 
     pub fn log(&self, host: &str, daemon: &str) -> Result<String> {

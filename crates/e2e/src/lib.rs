@@ -3,7 +3,9 @@
 
 mod cluster;
 mod netns;
+pub mod objects;
 mod podwire;
+pub mod probe;
 mod router;
 
 use std::io::Write;

@@ -1,10 +1,14 @@
 //! podwire on a cluster: its image, its chart and its command line.
 
 use std::env;
-use std::path::PathBuf;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
 use crate::{API_SERVER, Cluster, in_repository};
 
@@ -25,7 +29,12 @@ impl Cluster {
 
     /// `helm install` or `helm upgrade`, to the default values and these. It waits for the agents.
     pub fn helm_podwire(&self, verb: &str, values: &[&str]) -> Result<()> {
-        let chart = in_repository("charts/podwire").display().to_string();
+        self.helm_chart(&in_repository("charts/podwire"), verb, values)
+    }
+
+    /// The same with another release's chart.
+    pub fn helm_chart(&self, chart: &Path, verb: &str, values: &[&str]) -> Result<()> {
+        let chart = chart.display().to_string();
         let required = format!("--set=image.repository=podwire,image.tag=dev,apiServer={API_SERVER}");
         self.helm(&[&[verb, "podwire", &chart, "-n", "kube-system", &required], values].concat())?;
         self.wait_for_agents()
@@ -40,6 +49,15 @@ impl Cluster {
     pub fn podwire(&self, arguments: &[&str]) -> Result<Command> {
         let binary = built("PODWIRE_BINARY", "dist/podwire")?;
         Ok(self.command(&[&["exec", "control", &binary], arguments].concat()))
+    }
+
+    /// One request on the agent's socket, and its reply.
+    pub fn ask_agent(&self, node: &str, request: &Value) -> Result<Value> {
+        let mut socket = UnixStream::connect(self.path_on(node, "/run/podwire/agent.sock")?)
+            .with_context(|| format!("no agent listens on {node}"))?;
+        socket.set_read_timeout(Some(Duration::from_secs(60)))?;
+        socket.write_all(format!("{request}\n").as_bytes())?;
+        Ok(serde_json::from_str(&BufReader::new(socket).lines().next().context("no reply")??)?)
     }
 
     /// For a failed test's message: all pods, and the last lines of each agent.

@@ -12,12 +12,10 @@ mod doctor;
 mod flows;
 mod install;
 mod neighbours;
-mod objects;
 mod operation;
 mod plan;
 mod policy;
 mod ports;
-mod probe;
 mod reach;
 mod resources;
 mod why;
@@ -29,6 +27,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use libtest_mimic::{Arguments, Trial};
+use podwire_e2e::{objects, probe};
 
 use crate::world::{Stack, World};
 

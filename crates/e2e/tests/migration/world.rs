@@ -1,6 +1,6 @@
 //! A dual-stack cluster that runs flannel's stand-in, kube-proxy and CoreDNS, and the pods on it.
 
-use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -21,7 +21,7 @@ pub struct World {
 impl World {
     pub fn on_flannel() -> Result<World> {
         let cluster = Cluster::up("move", Options { nodes: 3, dual_stack: true, ..Options::default() })?;
-        deny_outside_names(&cluster)?;
+        cluster.deny_outside_names()?;
         let stand_in = in_repository("testbed/flannel").display().to_string();
         let kubeconfig = format!("KUBECONFIG={}", cluster.kubeconfig().display());
         for node in cluster.nodes() {
@@ -117,21 +117,6 @@ impl World {
         let ended = self.cluster.podwire(arguments)?.arg("--timeout=60").output()?;
         Ok((ended.status.success(), String::from_utf8([ended.stdout, ended.stderr].concat())?))
     }
-}
-
-/// The nodes' resolver files name `outside`, and an agent calls its silence a fault.
-fn deny_outside_names(cluster: &Cluster) -> Result<()> {
-    let socket =
-        cluster.network_of("outside")?.run(|| Ok(UdpSocket::bind((host_addresses("outside")[0], 53))?))?;
-    std::thread::spawn(move || {
-        let mut message = [0; 512];
-        while let Ok((length, client)) = socket.recv_from(&mut message) {
-            // The question, with the flags of an answer that says NXDOMAIN.
-            (message[2], message[3]) = (message[2] | 0x80, 0x83);
-            let _ = socket.send_to(&message[..length], client);
-        }
-    });
-    Ok(())
 }
 
 fn addresses(words: &str) -> Vec<IpAddr> {

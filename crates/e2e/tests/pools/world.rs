@@ -1,13 +1,11 @@
 //! The cluster, and short ways to ask it.
 
-use std::fs;
-use std::io::{BufRead, BufReader, Write};
 use std::net::{IpAddr, TcpListener, TcpStream};
-use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
+use podwire_e2e::objects::items;
 use podwire_e2e::{Cluster, Options, eventually};
 use podwire_model::control::{Reply, Request};
 use podwire_model::facts::CONTROLLER_LABEL;
@@ -45,10 +43,6 @@ pub fn pod(namespace: &str, name: &str, node: &str) -> Value {
 
 pub fn resource(kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": "podwire.io/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 fn text(value: &Value) -> &str {
@@ -128,19 +122,11 @@ impl World {
             addresses: vec![address],
             ..Attachment::default()
         };
-        let mut socket = UnixStream::connect(self.cluster.path_on(node, "/run/podwire/agent.sock")?)?;
-        writeln!(socket, "{}", json!(Request::Admit(pod)))?;
-        Ok(serde_json::from_str(&BufReader::new(socket).lines().next().context("no reply")??)?)
+        Ok(serde_json::from_value(self.cluster.ask_agent(node, &json!(Request::Admit(pod)))?)?)
     }
 
     pub fn kill_controller(&self) -> Result<()> {
-        let is_it = |entry: &fs::DirEntry| {
-            fs::read(entry.path().join("cmdline"))
-                .is_ok_and(|line| line.starts_with(b"podwire\0controller\0"))
-        };
-        let mut processes = fs::read_dir(self.cluster.path_on("node2", "/proc")?)?.flatten();
-        let pid = processes.find(is_it).context("no controller runs on node2")?.file_name();
-        self.cluster.exec("node2", &["sh", "-c", r#"kill -KILL "$0""#, &pid.to_string_lossy()]).map(drop)
+        self.cluster.signal("node2", &["podwire", "controller"], "KILL")
     }
 
     pub fn expect_in(&self, kubectl: &[&str], words: &str) -> Result<()> {

@@ -3,13 +3,7 @@
 //! The tests take turns on one cluster: all of them with BIRD as the router, and then all with FRR.
 
 mod balancers;
-#[allow(dead_code)]
-#[path = "../cluster/objects.rs"]
-mod objects;
 mod pods;
-#[allow(dead_code)]
-#[path = "../cluster/probe.rs"]
-mod probe;
 mod sessions;
 mod site;
 
@@ -19,7 +13,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use libtest_mimic::{Arguments, Trial};
-use podwire_e2e::Make;
+use podwire_e2e::{Make, objects, probe};
 
 use crate::site::Site;
 

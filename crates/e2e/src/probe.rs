@@ -8,7 +8,8 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use podwire_e2e::{Netns, eventually};
+
+use crate::{Netns, eventually};
 
 /// Every host answers on these, over TCP and UDP.
 pub const PORTS: [u16; 2] = [8080, 8081];

@@ -3,10 +3,10 @@
 use std::net::IpAddr;
 
 use anyhow::{Context, Result};
-use podwire_e2e::{Cluster, eventually};
 use serde_json::{Value, json};
 
 use crate::probe::{PORTS, Protocol};
+use crate::{Cluster, eventually};
 
 pub const NAMESPACE: &str = "e2e";
 
