@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use std::io::Write;
 use std::os::fd::{AsFd, AsRawFd};
 use std::path::{Path, PathBuf};
-use std::process::{self, Command, Stdio};
+use std::process::{self, Command, ExitCode, Stdio};
 use std::sync::Barrier;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use podwire_bench::{median, quantile};
+use podwire_bench::{Scorecard, Setup, median, memory_mib, quantile};
 use podwire_kernel::netns::Netns;
 use podwire_kernel::route::{LinkSpec, Rtnl};
 use podwire_lab::{Host, Lab};
@@ -28,12 +28,8 @@ const REST: Duration = Duration::from_millis(60);
 /// Times CNI ADD and DEL, and measures an idle agent's memory.
 #[derive(Parser)]
 struct Options {
-    /// The binary to measure.
-    #[arg(long)]
-    podwire: PathBuf,
-    /// A prefix with the reference plugins in lib/cni.
-    #[arg(long)]
-    tools: PathBuf,
+    #[command(flatten)]
+    setup: Setup,
     #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
     /// Pods that stay on each node throughout.
@@ -152,6 +148,12 @@ impl Lane {
         Lane { name, node, contender: Box::new(contender), times: Vec::new() }
     }
 
+    /// The median of the rounds' ratios, for ADD (0) or DEL (1).
+    fn speedup(&self, peer: &Lane, verb: usize) -> f64 {
+        let rounds = peer.times.iter().zip(&self.times);
+        median(&mut rounds.map(|(theirs, ours)| theirs[verb] / ours[verb]).collect::<Vec<_>>())
+    }
+
     fn add_resident(&self, number: u8) -> Result<Pod> {
         let pod = Pod { id: format!("resident{number}"), netns: Netns::create()? };
         self.node.run(|| self.contender.add(&pod))?;
@@ -199,12 +201,6 @@ fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {
     work().map(|outcome| (outcome, start.elapsed().as_secs_f64() * 1e3))
 }
 
-fn resident_mib(process: u32) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
-    let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next());
-    Ok(kib.context("the agent has no VmRSS")?.parse::<f64>()? / 1024.0)
-}
-
 /// From the package's record, because these builds of the plugins do not know their own version.
 fn reference_release(tools: &Path) -> String {
     let records = fs::read_dir(tools.join("conda-meta")).into_iter().flatten().flatten();
@@ -214,12 +210,12 @@ fn reference_release(tools: &Path) -> String {
     format!("cni-plugins {}", version.as_deref().unwrap_or("of unknown version"))
 }
 
-fn main() -> Result<()> {
+fn main() -> Result<ExitCode> {
     let options = Options::parse();
     let disk = tempfile::tempdir_in("/var/tmp")?;
-    let lab = Lab::builder(&options.podwire).nodes(1).families(&[Family::V4]).start()?;
-    let (originals, drop_ins) = (options.tools.join("lib/cni"), disk.path().join("bin"));
-    let installed = Command::new(&options.podwire).args(["cni", "install"]).arg(&drop_ins).output()?;
+    let lab = Lab::builder(&options.setup.podwire).nodes(1).families(&[Family::V4]).start()?;
+    let (originals, drop_ins) = (options.setup.tools.join("lib/cni"), disk.path().join("bin"));
+    let installed = Command::new(&options.setup.podwire).args(["cni", "install"]).arg(&drop_ins).output()?;
     ensure!(installed.status.success(), "cannot install the drop-ins: {installed:?}");
     let chain = |bin_dir, host| Chain::reference(bin_dir, disk.path().join(host));
     let mut lanes = [
@@ -242,15 +238,17 @@ fn main() -> Result<()> {
         }
     }
     thread::sleep(Duration::from_secs(2));
-    let resident = resident_mib(lab.agent_pid(0).context("the agent has ended")?)?;
+    let resident =
+        memory_mib(format!("/proc/{}", lab.agent_pid(0).context("the agent has ended")?), "VmRSS")?;
 
     println!("{} rounds on nodes with {} pods, IPv4, in milliseconds", options.rounds, options.pods);
     println!(
         "reference chain: bridge, host-local, portmap, bandwidth ({})",
-        reference_release(&options.tools)
+        reference_release(&options.setup.tools)
     );
     println!("rules: with ipMasq and one host port, in iptables\n");
-    print_results(&lanes, resident);
+    let mut score = print_results(&lanes);
+    score.at_most("an idle agent, MiB resident", resident, TARGET_RESIDENT_MIB);
 
     let count = options.parallel;
     let (_, theirs) = rush(&lab.add_host("rush")?, &chain(&originals, "rush"), count)?;
@@ -259,10 +257,10 @@ fn main() -> Result<()> {
         "{count} parallel ADDs of the drop-in chain: {distinct} distinct addresses, in {ours:.0} ms (reference chain {theirs:.0} ms)"
     );
     ensure!(distinct == usize::from(count), "an address was given twice");
-    Ok(())
+    score.finish(&options.setup)
 }
 
-fn print_results(lanes: &[Lane; 6], resident: f64) {
+fn print_results(lanes: &[Lane; 6]) -> Scorecard {
     println!("{:<18}{:>12}{:>10}{:>12}{:>10}", "", "ADD median", "p90", "DEL median", "p90");
     for lane in lanes {
         print!("{:<18}", lane.name);
@@ -273,26 +271,22 @@ fn print_results(lanes: &[Lane; 6], resident: f64) {
         println!();
     }
     println!();
-    let verdict = |met| if met { "met" } else { "MISSED" };
     let [podwire, reference, drop_in, reference_rules, drop_in_rules, _] = lanes;
+    let mut score = Scorecard::default();
     for (lane, peer, targets) in [
         (podwire, reference, [Some(TARGET_SPEEDUP); 2]),
         (drop_in, reference, [Some(TARGET_DROP_IN_SPEEDUP), None]),
         (drop_in_rules, reference_rules, [Some(TARGET_DROP_IN_SPEEDUP), None]),
     ] {
         for (verb, name) in ["ADD", "DEL"].into_iter().enumerate() {
-            let rounds = peer.times.iter().zip(&lane.times);
-            let speedup =
-                median(&mut rounds.map(|(theirs, ours)| theirs[verb] / ours[verb]).collect::<Vec<_>>());
-            let judged =
-                targets[verb].map(|target| format!(" (target {target}): {}", verdict(speedup >= target)));
-            println!(
-                "{}: {name} {speedup:.1} times as fast as the originals{}",
-                lane.name,
-                judged.unwrap_or_default()
-            );
+            let what = format!("{}: {name}, times as fast as the originals", lane.name);
+            match targets[verb] {
+                Some(target) => score.at_least(what, lane.speedup(peer, verb), target),
+                None => println!("{what}: {:.1}", lane.speedup(peer, verb)),
+            }
         }
     }
-    let verdict = verdict(resident < TARGET_RESIDENT_MIB);
-    println!("idle agent: {resident:.1} MiB resident (target under {TARGET_RESIDENT_MIB}): {verdict}");
+    score.chart("Starting a pod's network", "reference plugins", podwire.speedup(reference, 0));
+    score.chart("Ending it", "reference plugins", podwire.speedup(reference, 1));
+    score
 }

@@ -5,7 +5,6 @@
 #![allow(clippy::print_stdout)]
 
 use std::net::Ipv4Addr;
-use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::Instant;
 
@@ -13,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Parser, value_parser};
 use ipnet::Ipv4Net;
 use podwire_bench::load::{Store, wait_until_idle};
-use podwire_bench::{median, objects};
+use podwire_bench::{Scorecard, Setup, median, objects};
 use podwire_e2e::{Cluster, Options};
 use serde_json::{Value, json};
 
@@ -27,11 +26,8 @@ const LISTS: [&str; 3] = ["/api/v1/pods", "/api/v1/services", "/apis/discovery.k
 
 #[derive(Parser)]
 struct Args {
-    #[arg(long)]
-    podwire: PathBuf,
-    /// Where Kubernetes is installed.
-    #[arg(long)]
-    tools: PathBuf,
+    #[command(flatten)]
+    setup: Setup,
     #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u32).range(1..=100_000))]
     services: u32,
     /// Spread evenly over the Services, each of which needs one at least.
@@ -105,7 +101,7 @@ fn load(cluster: &Cluster, args: &Args) -> Result<()> {
 }
 
 fn time_doctor(cluster: &Cluster, args: &Args) -> Result<f64> {
-    let mut doctor = Command::new(&args.podwire);
+    let mut doctor = Command::new(&args.setup.podwire);
     doctor
         .args(["doctor", "-o=json", "--timeout=600", "--kubeconfig"])
         .arg(cluster.kubeconfig())
@@ -135,8 +131,12 @@ fn time_kubectl(cluster: &Cluster) -> Result<f64> {
 fn main() -> Result<ExitCode> {
     let args = Args::parse();
     ensure!(args.pods >= args.services, "--pods must be at least --services");
-    let options =
-        Options { nodes: 1, control_plane_only: true, tools: Some(args.tools.clone()), ..Options::default() };
+    let options = Options {
+        nodes: 1,
+        control_plane_only: true,
+        tools: Some(args.setup.tools.clone()),
+        ..Options::default()
+    };
     let cluster = Cluster::up("doctor", options)?;
     // They would only take CPU, and find the nodes dead.
     for daemon in ["kube-controller-manager", "kube-scheduler"] {
@@ -156,7 +156,7 @@ fn main() -> Result<ExitCode> {
     println!("  podwire doctor                                   {ours:6.2} s");
     println!("  kubectl get --raw of pods, Services and slices   {theirs:6.2} s");
     println!("  ratio                                            {:6.2}", ours / theirs);
-    let met = ours <= TARGET_SECONDS;
-    println!("target: within {TARGET_SECONDS} s: {}", if met { "met" } else { "MISSED" });
-    Ok(if met { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let mut score = Scorecard::default();
+    score.at_most("seconds", ours, TARGET_SECONDS);
+    score.finish(&args.setup)
 }

@@ -3,14 +3,13 @@
 #![allow(clippy::print_stdout)]
 
 use std::net::{IpAddr, SocketAddr, TcpStream};
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Parser, value_parser};
-use podwire_bench::{median, quantile};
+use podwire_bench::{Scorecard, Setup, median, quantile};
 use podwire_e2e::{Cluster, Netns, Options, eventually, in_repository};
 use podwire_model::Family;
 
@@ -26,12 +25,8 @@ const ASKING_PERIOD: Duration = Duration::from_millis(200);
 
 #[derive(Parser)]
 struct Args {
-    /// Unused: the agents run from the image.
-    #[arg(long, hide = true)]
-    podwire: Option<PathBuf>,
-    /// Where Kubernetes is installed.
-    #[arg(long)]
-    tools: PathBuf,
+    #[command(flatten)]
+    setup: Setup,
     #[arg(long, default_value_t = 20, value_parser = value_parser!(u32).range(1..=1000))]
     trials: u32,
 }
@@ -81,7 +76,8 @@ fn outages(client: &Netns, cut: Instant) -> Result<Vec<f64>> {
 
 fn main() -> Result<ExitCode> {
     let args = Args::parse();
-    let options = Options { nodes: 3, dual_stack: true, tools: Some(args.tools), ..Options::default() };
+    let options =
+        Options { nodes: 3, dual_stack: true, tools: Some(args.setup.tools.clone()), ..Options::default() };
     let cluster = Cluster::up("failover", options)?;
     deploy(&cluster).with_context(|| cluster.agent_logs())?;
     let (client, switch) = (cluster.network_of("outside")?, cluster.network_of("lan")?);
@@ -106,7 +102,7 @@ fn main() -> Result<ExitCode> {
     for (family, all) in Family::BOTH.into_iter().zip(&mut seconds) {
         println!("  {family} {:8.2}{:8.2}{:8.2}", quantile(all, 0.0), median(all), quantile(all, 1.0));
     }
-    let met = seconds.iter().flatten().all(|&outage| outage <= TARGET_SECONDS);
-    println!("target: within {TARGET_SECONDS} s: {}", if met { "met" } else { "MISSED" });
-    Ok(if met { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let mut score = Scorecard::default();
+    score.at_most("the longest outage, seconds", quantile(&mut seconds.concat(), 1.0), TARGET_SECONDS);
+    score.finish(&args.setup)
 }

@@ -1,7 +1,6 @@
 //! What a flood of drops costs the agent, beside what it costs the pod that sends it.
 
 use std::net::{IpAddr, UdpSocket};
-use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
@@ -9,6 +8,7 @@ use anyhow::{Context, Result};
 use clap::Parser;
 use nix::time::{ClockId, clock_gettime};
 use nix::unistd::Pid;
+use podwire_bench::{Scorecard, Setup, memory_mib};
 use podwire_lab::Lab;
 use podwire_model::Family;
 
@@ -25,11 +25,8 @@ const MANIFESTS: &str = "
 
 #[derive(Parser)]
 struct Args {
-    #[arg(long)]
-    podwire: PathBuf,
-    /// Not used: this runs in a lab
-    #[arg(long)]
-    tools: Option<PathBuf>,
+    #[command(flatten)]
+    setup: Setup,
     /// For each load
     #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u64).range(1..))]
     seconds: u64,
@@ -38,8 +35,8 @@ struct Args {
 #[allow(clippy::print_stdout)]
 fn main() -> Result<ExitCode> {
     let args = Args::parse();
-    let binary = args.podwire.canonicalize()?;
-    let lab = Lab::builder(&binary).nodes(1).families(&Family::BOTH).manifests(MANIFESTS).start()?;
+    let binary = &args.setup.podwire;
+    let lab = Lab::builder(binary).nodes(1).families(&Family::BOTH).manifests(MANIFESTS).start()?;
     let agent = lab.agent_pid(0).context("the agent has ended")?;
     let agent_clock = ClockId::pid_cpu_clock_id(Pid::from_raw(agent as i32))?;
     let mut targets = Vec::new();
@@ -49,11 +46,12 @@ fn main() -> Result<ExitCode> {
             targets.push((lab.pod("scanner").run(|| UdpSocket::bind((family.unspecified(), 0)))?, address));
         }
     }
-    let mut follow = Command::new(&binary);
+    let mut follow = Command::new(binary);
     follow.args(["flows", "--socket"]).arg(lab.agent_socket(0)).stdout(Stdio::null()).stderr(Stdio::null());
 
     println!("{:<38}{:>11}{:>11}{:>13}{:>11}", "load", "packets/s", "agent CPU", "sender CPU", "agent MiB");
-    let (mut met, at_first) = (true, resident_mib(agent)?);
+    let resident_mib = || memory_mib(format!("/proc/{agent}"), "VmRSS");
+    let (mut most_cpu, mut most_growth, at_first) = (0.0_f64, 0.0_f64, resident_mib()?);
     for (load, targets, ports, followed) in [
         ("none", &targets[..0], 1, false),
         ("one flow", &targets[..1], 1, false),
@@ -71,26 +69,16 @@ fn main() -> Result<ExitCode> {
                 std::thread::sleep(Duration::from_secs(1));
             }
         }
-        let (after, seconds, memory) = (clocks(), began.elapsed().as_secs_f64(), resident_mib(agent)?);
+        let (after, seconds, memory) = (clocks(), began.elapsed().as_secs_f64(), resident_mib()?);
         let share =
             |index: usize| anyhow::Ok(Duration::from(after[index]? - before[index]?).as_secs_f64() / seconds);
         let (rate, cpu, sender) = (sent as f64 / seconds, share(0)?, share(1)?);
         println!("{load:<38}{rate:>11.0}{:>10.1}%{:>12.0}%{memory:>11.1}", cpu * 100.0, sender * 100.0);
-        met &= cpu <= MOST_CPU && memory - at_first <= MOST_GROWTH_MIB;
+        (most_cpu, most_growth) = (most_cpu.max(cpu), most_growth.max(memory - at_first));
         follower.map(|mut follower| follower.kill().and_then(|()| follower.wait())).transpose()?;
     }
-    let verdict = if met { "met" } else { "MISSED" };
-    println!(
-        "\nAt most {:.0}% of a core, and {MOST_GROWTH_MIB} MiB more than at first: {verdict}",
-        MOST_CPU * 100.0
-    );
-    Ok(if met { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-fn resident_mib(pid: u32) -> Result<f64> {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let kib = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse::<f64>().ok());
-    Ok(kib.context("the kernel does not tell the agent's memory")? / 1024.0)
+    let mut score = Scorecard::default();
+    score.at_most("the agent's share of a core", most_cpu, MOST_CPU);
+    score.at_most("MiB more than at first", most_growth, MOST_GROWTH_MIB);
+    score.finish(&args.setup)
 }

@@ -131,8 +131,6 @@ pub fn wait_until_idle(cluster: &Cluster) -> Result<()> {
 
 /// The most memory that a daemon has held, in MiB.
 pub fn peak_mib(cluster: &Cluster, host: &str, daemon: &str) -> Result<f64> {
-    let status = std::fs::read_to_string(cluster.proc_of(host, daemon)?.join("status"));
-    let status = status.with_context(|| format!("{daemon} on {host} has ended"))?;
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
-    Ok(peak.context("no VmHWM")?.parse::<f64>()? / 1024.0)
+    crate::memory_mib(cluster.proc_of(host, daemon)?, "VmHWM")
+        .with_context(|| format!("{daemon} on {host} has ended"))
 }

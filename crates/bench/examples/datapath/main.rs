@@ -4,11 +4,12 @@
 
 mod paths;
 
-use std::path::PathBuf;
+use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
 use podwire_bench::work::{self, Ends, Work};
+use podwire_bench::{Scorecard, Setup};
 use podwire_model::settings::Routing;
 
 const PLAIN: usize = 0;
@@ -17,11 +18,8 @@ const FAST_VXLAN: usize = 2;
 
 #[derive(Parser)]
 struct Arguments {
-    #[arg(long)]
-    podwire: PathBuf,
-    /// Where Kubernetes and the reference plugins are installed
-    #[arg(long)]
-    tools: PathBuf,
+    #[command(flatten)]
+    setup: Setup,
     #[arg(long, default_value_t = 300)]
     rounds: usize,
     /// kube-proxy's mode
@@ -29,15 +27,16 @@ struct Arguments {
     proxy: String,
 }
 
-fn main() -> Result<()> {
-    let Arguments { podwire, tools, rounds, proxy } = Arguments::parse();
+fn main() -> Result<ExitCode> {
+    let Arguments { setup, rounds, proxy } = Arguments::parse();
+    let Setup { podwire, tools, .. } = &setup;
     let paths = [
         paths::plain()?,
-        paths::reference(&tools, &proxy)?,
-        paths::podwire(&podwire, Routing::Vxlan, true)?,
-        paths::podwire(&podwire, Routing::Direct, true)?,
-        paths::podwire(&podwire, Routing::Vxlan, false)?,
-        paths::podwire(&podwire, Routing::Direct, false)?,
+        paths::reference(tools, &proxy)?,
+        paths::podwire(podwire, Routing::Vxlan, true)?,
+        paths::podwire(podwire, Routing::Direct, true)?,
+        paths::podwire(podwire, Routing::Vxlan, false)?,
+        paths::podwire(podwire, Routing::Direct, false)?,
     ];
     let ends = paths.iter().map(|path| Ends::connect(&path.name, &path.client, &path.server, path.dialled));
     let costs = work::take_turns(&mut ends.collect::<Result<Vec<_>>>()?, rounds)?;
@@ -59,23 +58,14 @@ fn main() -> Result<()> {
         }
         println!();
     }
-    println!("\nTargets, for the fast path over VXLAN");
-    let verdict = |met| if met { "met" } else { "MISSED" };
+    let mut score = Scorecard::default();
     for (work, most_cost, least_speed) in
-        [(Work::Request, Some(1.5), 1.8), (Work::Connection, None, 1.3), (Work::Write, Some(1.5), 1.8)]
+        [(Work::Request, 1.5, 1.8), (Work::Connection, 1.8, 1.3), (Work::Write, 1.5, 1.8)]
     {
-        if let Some(most) = most_cost {
-            let cost = costs.ratio(work, FAST_VXLAN, PLAIN);
-            println!(
-                "  {work}: {cost:.2} times the plain hosts' cost, at most {most}: {}",
-                verdict(cost <= most)
-            );
-        }
-        let speed = costs.ratio(work, PEER, FAST_VXLAN);
-        println!(
-            "  {work}: {speed:.2} times as fast as the peer, at least {least_speed}: {}",
-            verdict(speed >= least_speed)
-        );
+        let (cost, speed) = (costs.ratio(work, FAST_VXLAN, PLAIN), costs.ratio(work, PEER, FAST_VXLAN));
+        score.at_most(format!("{work} over VXLAN, times the plain hosts' cost"), cost, most_cost);
+        score.at_least(format!("{work} over VXLAN, times as fast as the peer"), speed, least_speed);
+        score.chart(format!("Across nodes: {work}"), "bridge and kube-proxy", speed);
     }
-    Ok(())
+    score.finish(&setup)
 }

@@ -3,12 +3,11 @@
 mod load;
 mod servers;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use podwire_bench::median;
+use podwire_bench::{Scorecard, Setup, median};
 use podwire_e2e::{Cluster, Options};
 
 use crate::load::{Pace, Workload};
@@ -18,11 +17,8 @@ const TARGET: f64 = 3.0;
 
 #[derive(Parser)]
 struct Args {
-    #[arg(long)]
-    podwire: PathBuf,
-    /// Where Kubernetes and CoreDNS are installed
-    #[arg(long)]
-    tools: PathBuf,
+    #[command(flatten)]
+    setup: Setup,
     /// How many Services there are, and how many different names of each kind are asked for
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u16).range(1..=5000))]
     names: u16,
@@ -33,10 +29,14 @@ struct Args {
 #[allow(clippy::print_stdout)]
 fn main() -> Result<ExitCode> {
     let args = Args::parse();
-    let options =
-        Options { nodes: 1, control_plane_only: true, tools: Some(args.tools), ..Options::default() };
+    let options = Options {
+        nodes: 1,
+        control_plane_only: true,
+        tools: Some(args.setup.tools.clone()),
+        ..Options::default()
+    };
     let cluster = Cluster::up("dns", options)?;
-    let servers = servers::start(&cluster, &args.podwire.canonicalize()?, args.names)?;
+    let servers = servers::start(&cluster, &args.setup.podwire, args.names)?;
     let workloads = Workload::all(cluster.directory(), args.names)?;
 
     let version = cluster.exec(servers::NODE, &["coredns", "-version"])?;
@@ -45,27 +45,23 @@ fn main() -> Result<ExitCode> {
         version.lines().next().unwrap_or_default(),
         args.rounds
     );
-    println!("{:<22}{:<12}{:>9}{:>9}{:>7}  target", "names", "load", "podwire", "CoreDNS", "ratio");
-    let mut met = true;
+    println!("{:<22}{:<12}{:>9}{:>9}{:>7}", "names", "load", "podwire", "CoreDNS", "ratio");
+    let (mut score, mut least) = (Scorecard::default(), f64::INFINITY);
     for pace in [Pace::Full, Pace::Steady] {
         for workload in &workloads {
             let [ours, theirs, ratio] = compare(&cluster, &servers, workload, pace, args.rounds)?;
-            let verdict = match pace {
-                // Here each query wakes the server, and the kernel's share of the cost is the larger.
-                Pace::Steady => "none".into(),
-                Pace::Full => format!("{TARGET}: {}", if ratio >= TARGET { "met" } else { "MISSED" }),
-            };
-            met &= pace == Pace::Steady || ratio >= TARGET;
-            println!(
-                "{:<22}{:<12}{ours:>9.0}{theirs:>9.0}{ratio:>7.1}  {verdict}",
-                workload.name,
-                pace.to_string()
-            );
+            // At a steady pace each query wakes the server, and the kernel's share of the cost is the larger.
+            if pace == Pace::Full {
+                score.at_least(format!("{}, to CoreDNS", workload.name), ratio, TARGET);
+                least = least.min(ratio);
+            }
+            println!("{:<22}{:<12}{ours:>9.0}{theirs:>9.0}{ratio:>7.1}", workload.name, pace.to_string());
         }
     }
     let [ours, theirs] = [servers[0].peak_mebibytes()?, servers[1].peak_mebibytes()?];
     println!("\nPeak memory: {ours:.0} MiB for the whole agent, {theirs:.0} MiB for CoreDNS");
-    Ok(if met { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    score.chart("DNS queries per CPU second", "CoreDNS", least);
+    score.finish(&args.setup)
 }
 
 /// The median rate of each server, and the median of the rounds' ratios. The servers take turns at

@@ -42,9 +42,7 @@ impl Server {
     }
 
     pub fn peak_mebibytes(&self) -> Result<f64> {
-        let status = fs::read_to_string(self.proc.join("status"))?;
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
-        Ok(peak.context("no VmHWM")?.parse::<f64>()? / 1024.0)
+        podwire_bench::memory_mib(&self.proc, "VmHWM")
     }
 }
 

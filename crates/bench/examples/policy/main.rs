@@ -9,15 +9,14 @@ mod changes;
 mod nodes;
 mod scenario;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::Result;
 use clap::{Parser, value_parser};
 use podwire_bench::load::{Store, wait_until_idle};
-use podwire_bench::quantile;
 use podwire_bench::work::Work;
+use podwire_bench::{Scorecard, Setup, quantile};
 use podwire_e2e::{Cluster, Options};
 
 use crate::changes::{Change, Latency};
@@ -26,11 +25,8 @@ use crate::scenario::Size;
 
 #[derive(Parser)]
 struct Args {
-    #[arg(long)]
-    podwire: PathBuf,
-    /// Where Kubernetes is installed.
-    #[arg(long)]
-    tools: PathBuf,
+    #[command(flatten)]
+    setup: Setup,
     /// In the cluster.
     #[arg(long, default_value_t = 50_000, value_parser = value_parser!(u32).range(1000..=500_000))]
     pods: u32,
@@ -52,8 +48,12 @@ fn main() -> Result<ExitCode> {
     let size = Size { pods: args.pods, policies: args.policies, local_pods: args.local_pods };
     let started = Instant::now();
     let progress = |step: &str| eprintln!("{:4.0} s  {step}", started.elapsed().as_secs_f64());
-    let options =
-        Options { nodes: 4, control_plane_only: true, tools: Some(args.tools), ..Options::default() };
+    let options = Options {
+        nodes: 4,
+        control_plane_only: true,
+        tools: Some(args.setup.tools.clone()),
+        ..Options::default()
+    };
     let cluster = Cluster::up("policy", options)?;
     // The nodes have their ranges. These two would only take CPU, and remove pods that have no owner.
     for daemon in ["kube-controller-manager", "kube-scheduler"] {
@@ -65,7 +65,7 @@ fn main() -> Result<ExitCode> {
     wait_until_idle(&cluster)?;
 
     progress("starting agents and pods");
-    let mut nodes = Nodes::new(&cluster, args.podwire.canonicalize()?);
+    let mut nodes = Nodes::new(&cluster, args.setup.podwire.clone());
     nodes.start_agents(true)?;
     nodes.add_pods(&store, size)?;
     wait_until_idle(&cluster)?;
@@ -101,19 +101,13 @@ fn main() -> Result<ExitCode> {
     let worst = |works: &[Work]| {
         fast.iter().flat_map(|costs| works.iter().map(|&work| costs[work as usize])).fold(0.0, f64::max)
     };
-    println!();
-    let met = [
-        ("a change at p99, ms", slowest, 50.0),
-        ("an open flow is stopped at p99, ms", stopped, 1000.0),
-        ("the agent's peak, MiB", peak_mib, 100.0),
-        ("an established connection, fast path", worst(&[Work::Request, Work::Write]), 1.03),
-        ("a new connection, fast path", worst(&[Work::Connection]), 1.1),
-    ]
-    .map(|(what, figure, most)| {
-        println!("{:7}{what}: {figure:.3} (at most {most})", if figure <= most { "met" } else { "MISSED" });
-        figure <= most
-    });
-    Ok(if met.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    let mut score = Scorecard::default();
+    score.at_most("a change at p99, ms", slowest, 50.0);
+    score.at_most("an open flow is stopped at p99, ms", stopped, 1000.0);
+    score.at_most("the agent's peak, MiB", peak_mib, 100.0);
+    score.at_most("an established connection, fast path", worst(&[Work::Request, Work::Write]), 1.03);
+    score.at_most("a new connection, fast path", worst(&[Work::Connection]), 1.1);
+    score.finish(&args.setup)
 }
 
 /// Gives the worst p99 for new flows, and that for an open one.

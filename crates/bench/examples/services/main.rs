@@ -9,12 +9,12 @@ mod contender;
 mod report;
 mod wire;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::Result;
 use clap::Parser;
+use podwire_bench::Setup;
 use podwire_bench::load::wait_until_idle;
 use podwire_e2e::{Cluster, Options};
 
@@ -30,11 +30,8 @@ const PEERS: [Contender; 2] = [Contender::KubeProxy("nftables"), Contender::Kube
 
 #[derive(Parser)]
 struct Args {
-    #[arg(long)]
-    podwire: PathBuf,
-    /// Where Kubernetes is installed.
-    #[arg(long)]
-    tools: PathBuf,
+    #[command(flatten)]
+    setup: Setup,
     /// How many Services, of 5 endpoints each. Above 10000, podwire is also measured at 10000.
     #[arg(long, default_value_t = MANY, value_parser = clap::value_parser!(u32).range(101..=200_000))]
     services: u32,
@@ -42,7 +39,7 @@ struct Args {
     #[arg(long)]
     no_peers: bool,
     /// Seconds after which a cold start is given up.
-    #[arg(long, default_value_t = 600)]
+    #[arg(long, default_value_t = 120)]
     patience: u64,
 }
 
@@ -51,7 +48,12 @@ fn main() -> Result<ExitCode> {
     let sizes = if args.services > MANY { vec![FEW, MANY, args.services] } else { vec![FEW, args.services] };
     let peers = if args.no_peers { &[][..] } else { &PEERS };
     let nodes = sizes.len() * Contender::Podwire.cold_starts() + peers.len();
-    let options = Options { nodes, control_plane_only: true, tools: Some(args.tools), ..Options::default() };
+    let options = Options {
+        nodes,
+        control_plane_only: true,
+        tools: Some(args.setup.tools.clone()),
+        ..Options::default()
+    };
     let cluster = Cluster::up("services", options)?;
     // The nodes have their ranges, and the slices are written here. These two would only take CPU.
     for daemon in ["kube-controller-manager", "kube-scheduler"] {
@@ -60,7 +62,7 @@ fn main() -> Result<ExitCode> {
     let mut bench = Bench {
         api: Api::connect(&cluster)?,
         backends: Backends::start(&cluster)?,
-        podwire: args.podwire.canonicalize()?,
+        podwire: args.setup.podwire.clone(),
         patience: args.patience,
         unused_nodes: cluster.nodes(),
         cluster: &cluster,
@@ -82,5 +84,5 @@ fn main() -> Result<ExitCode> {
     if !peers.is_empty() {
         report::about_peers(&cluster)?;
     }
-    Ok(if report::targets(&ours, &theirs) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    report::targets(&ours, &theirs)?.finish(&args.setup)
 }

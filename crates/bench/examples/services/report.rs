@@ -1,7 +1,7 @@
 //! The figures, and whether they meet the targets.
 
-use anyhow::Result;
-use podwire_bench::quantile;
+use anyhow::{Result, bail};
+use podwire_bench::{Scorecard, quantile};
 use podwire_e2e::Cluster;
 
 use crate::MANY;
@@ -62,47 +62,33 @@ pub fn about_peers(cluster: &Cluster) -> Result<()> {
 }
 
 /// `ours` is in order of size, and `theirs` is at the largest.
-pub fn targets(ours: &[Figures], theirs: &[Figures]) -> bool {
-    let [few, .., most] = ours else { return false };
+pub fn targets(ours: &[Figures], theirs: &[Figures]) -> Result<Scorecard> {
+    let [few, .., most] = ours else { bail!("podwire was measured at one size only") };
     let of_running = |it: &Figures, figure: fn(&Running) -> f64| it.running.as_ref().map_or(f64::NAN, figure);
     let p50 = |it: &Figures| of_running(it, |running| milliseconds(&running.changes, 0.5));
     let p99 = |it: &Figures| of_running(it, |running| milliseconds(&running.changes, 0.99));
     let first_packet = |it: &Figures| of_running(it, |running| running.first_packet_ratio);
     let best_peer = |figure: &dyn Fn(&Figures) -> f64| theirs.iter().map(figure).fold(f64::NAN, f64::min);
 
-    let mut all_met = true;
-    let mut judge = |what: &str, figure: f64, relation: &str, target: f64| {
-        let met = if relation == "at least" { figure >= target } else { figure <= target };
-        println!("{:7}{what}: {figure:.2} ({relation} {target})", if met { "met" } else { "MISSED" });
-        all_met &= met;
-    };
-    println!();
+    let mut score = Scorecard::default();
     if !theirs.is_empty() {
         let cold_start = best_peer(&|it| it.cold_start) / most.cold_start;
-        judge("cold start, times as fast as the better mode", cold_start, "at least", 10.0);
-        judge(
-            "change at p99, times as fast as the better mode",
-            best_peer(&p99) / p99(most),
-            "at least",
-            10.0,
-        );
+        score.at_least("cold start, times as fast as the better mode", cold_start, 10.0);
+        score.at_least("change at p99, times as fast as the better mode", best_peer(&p99) / p99(most), 10.0);
+        let memory = best_peer(&|it| it.peak_mib) / most.peak_mib;
+        score.chart(format!("Memory for {} Services", most.services), "kube-proxy", memory);
     }
     let against_few = format!("as a multiple of its own at {} Services", few.services);
-    judge(&format!("change at p50, {against_few}"), p50(most) / p50(few), "at most", 2.0);
-    judge(&format!("change at p99, {against_few}"), p99(most) / p99(few), "at most", 2.0);
-    judge(&format!("first packet, {against_few}"), first_packet(most) / first_packet(few), "at most", 1.25);
+    score.at_most(format!("change at p50, {against_few}"), p50(most) / p50(few), 2.0);
+    score.at_most(format!("change at p99, {against_few}"), p99(most) / p99(few), 2.0);
+    score.at_most(format!("first packet, {against_few}"), first_packet(most) / first_packet(few), 1.25);
     let many = ours.iter().find(|it| it.services == MANY).unwrap_or(most);
-    judge(&format!("peak MiB at {} Services", many.services), many.peak_mib, "at most", 80.0);
+    score.at_most(format!("peak MiB at {} Services", many.services), many.peak_mib, 80.0);
     if most.services > many.services {
         let growth = f64::from(most.services) / f64::from(many.services);
         let since = format!("from {} to {} Services", many.services, most.services);
-        judge(
-            &format!("growth of the cold start {since}"),
-            most.cold_start / many.cold_start,
-            "at most",
-            growth,
-        );
-        judge(&format!("growth of peak memory {since}"), most.peak_mib / many.peak_mib, "at most", growth);
+        score.at_most(format!("growth of the cold start {since}"), most.cold_start / many.cold_start, growth);
+        score.at_most(format!("growth of peak memory {since}"), most.peak_mib / many.peak_mib, growth);
     }
-    all_met
+    Ok(score)
 }
