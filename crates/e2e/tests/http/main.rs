@@ -52,6 +52,7 @@ const TESTS: &[Test] = &tests![
     diagnosis::a_missing_secret_is_found_and_one_that_may_not_be_read_is_unchecked,
     load::f33_routes_certificates_and_backends_change_and_no_request_fails,
     load::f32_a_rolling_restart_of_the_ingress_fails_no_request,
+    operation::secrets_can_be_limited_to_some_namespaces,
 ];
 
 fn main() -> ExitCode {

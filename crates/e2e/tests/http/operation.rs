@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use podwire_e2e::{eventually, host_addresses};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::client::Connection;
 use crate::ingress::{ingress, rule, simple};
-use crate::world::{INGRESS_PODS, Pod, World, items};
+use crate::world::{INGRESS_PODS, Pod, World, items, wait_for_ingress};
 
 pub fn ing_10_a_backend_is_told_the_clients_own_address(world: &World) -> Result<()> {
     world.service("witness")?;
@@ -77,6 +77,28 @@ pub fn a_bad_certificate_gets_an_event_and_its_host_the_default(world: &World) -
 
     world.cluster.apply(&[good])?;
     world.expect("https://vault.test", Ok("vault")).map(drop)
+}
+
+pub fn secrets_can_be_limited_to_some_namespaces(world: &World) -> Result<()> {
+    let cluster = &world.cluster;
+    cluster.kubectl(&["create", "namespace", "tenant"])?;
+    let limit = "--set=ingress.secretNamespaces={tenant},ingress.replicas=1,ingress.shutdownDelaySeconds=0";
+    cluster.helm_podwire("upgrade", &["--reuse-values", limit])?;
+    wait_for_ingress(cluster)?;
+    let with_tls = |namespace: &str| -> Result<[Value; 2]> {
+        let host = format!("{namespace}.limited.test");
+        let mut ingress = simple("limited", &host, "absent");
+        ingress["metadata"]["namespace"] = namespace.into();
+        ingress["spec"]["tls"] = json!([{"hosts": [host], "secretName": "limited"}]);
+        Ok([world.authority.secret(namespace, "limited", &[&host])?, ingress])
+    };
+    cluster.apply(&[with_tls("tenant")?, with_tls("default")?].concat())?;
+    world.expect("https://tenant.limited.test", Err(503))?;
+    world.expect_event("limited", "only the Secrets of ingress.secretNamespaces count: tenant")?;
+    let account = "--as=system:serviceaccount:kube-system:podwire-ingress";
+    let listed = cluster.kubectl(&["get", "secrets", account]);
+    ensure!(listed.as_ref().is_err_and(|it| it.to_string().contains("Forbidden")), "{listed:?}");
+    Ok(())
 }
 
 /// The objects stay, and are looked at again after the restart.

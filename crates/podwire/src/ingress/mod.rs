@@ -17,8 +17,8 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use podwire_model::Printable;
 use podwire_model::settings::Settings;
+use podwire_model::{Name, Printable};
 use podwire_proxy::{Config, Proxy};
 use podwire_source::api::{self, Api, Scope};
 use podwire_source::{Update, snapshot};
@@ -40,6 +40,8 @@ pub struct Options {
     /// A lab's, in place of an API server.
     pub snapshot: Option<PathBuf>,
     pub namespace: String,
+    /// Without any, all.
+    pub secret_namespaces: Vec<Name>,
     /// Names this replica in the Lease and in Events.
     pub identity: String,
     pub threads: Option<usize>,
@@ -98,7 +100,8 @@ fn configuration(options: &Options, Settings { ingress, .. }: &Settings) -> Conf
 
 /// Never returns.
 async fn watch(api: Option<&Api>, view: &View, updates: Sender<Update>) {
-    let scope = Scope { http: Some(view.settings.ingress.clone()), ..Scope::default() };
+    let secret_namespaces = view.options.secret_namespaces.clone();
+    let scope = Scope { http: Some(view.settings.ingress.clone()), secret_namespaces, ..Scope::default() };
     match (api, &view.options.snapshot) {
         (Some(api), _) => api.watch(scope, updates).await,
         (None, Some(file)) => snapshot::watch(file, updates).await,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use podwire_model::ObjectName;
+use podwire_model::{ObjectName, Problem};
 use podwire_source::api::Api;
 
 use super::health::Health;
@@ -50,9 +50,18 @@ async fn govern(term: &Term, view: &View) {
 }
 
 async fn warn(term: &Term, view: &View) {
+    let namespaces = view.options.secret_namespaces.join(", ");
+    // To the compiler, a Secret that may not be read does not exist.
+    let explain = |mut problem: Problem| {
+        let reasons = ["MissingSecret", "MissingAuthSecret", "InvalidCertificateRef"];
+        if !namespaces.is_empty() && reasons.contains(&problem.reason.as_str()) {
+            problem.fix += &format!("; only the Secrets of ingress.secretNamespaces count: {namespaces}");
+        }
+        problem
+    };
     let mut problems = view.problems.subscribe();
     problems.mark_changed();
     while problems.changed().await.is_ok() {
-        term.warn("routes", problems.borrow().iter().cloned().collect());
+        term.warn("routes", problems.borrow().iter().cloned().map(explain).collect());
     }
 }

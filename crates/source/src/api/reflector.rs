@@ -13,7 +13,7 @@ use super::Api;
 use super::balancing::News;
 use super::error::{Error, Result};
 use super::list::{Freshness, List};
-use super::secrets::{ROUTE_SECRETS, Secrets};
+use super::secrets::Secrets;
 use super::seen::Seen;
 use super::stream::{Event, Reader, Status};
 use super::watch::{Feed, Outlet};
@@ -31,7 +31,7 @@ pub struct Reflector<'a> {
     feed: Feed,
     kind: Kind,
     outlet: &'a Outlet,
-    /// If this is the watch of the routes' Secrets.
+    /// If this is a watch of the routes' Secrets.
     secrets: Option<&'a Secrets>,
     seen: Arc<Mutex<Seen>>,
     next: Step,
@@ -53,8 +53,9 @@ enum Step {
 impl<'a> Reflector<'a> {
     pub fn new(api: &'a Api, feed: Feed, outlet: &'a Outlet) -> Reflector<'a> {
         let kind = feed.kind();
-        let secrets = outlet.secrets.as_ref().filter(|_| feed == ROUTE_SECRETS);
-        let seen = secrets.map_or_else(|| api.seen.start(kind), |secrets| secrets.seen.clone());
+        let secrets = outlet.secrets.as_ref().filter(|_| matches!(feed, Feed::RouteSecrets(_)));
+        let shared = secrets.and_then(|secrets| secrets.seen_in(feed.namespace()));
+        let seen = shared.cloned().unwrap_or_else(|| api.seen.start(kind));
         // A node that joins again must not find its old blocks in a cache that lags.
         let freshness = if kind == Kind::PodBlock { Freshness::Latest } else { outlet.first_list.clone() };
         Reflector {
@@ -125,6 +126,13 @@ impl<'a> Reflector<'a> {
             self.outlet.set_aside(&self.feed, News::Forbidden);
         } else {
             self.outlet.health(&self.feed, Some(error.to_string())).await;
+            // A namespace that is deleted takes its Role with it, and must not keep the others from being served.
+            if self.secrets.is_some()
+                && !self.feed.namespace().is_empty()
+                && matches!(error, Error::Forbidden(_))
+            {
+                self.mark_listed().await;
+            }
         }
     }
 

@@ -65,7 +65,6 @@ impl Rule {
             "bgpadvertisements" => "bgpadvertisements/status",
             "bgppeers" => "bgppeers/status",
             "podpools" => "podpools/status",
-            "podblocks" => "podblocks/status",
             "ingresses" => "ingresses/status",
             "gatewayclasses" => "gatewayclasses/status",
             "gateways" => "gateways/status",

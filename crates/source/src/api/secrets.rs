@@ -2,32 +2,33 @@
 //!
 //! One watch brings all Secrets, because a watch for each would not do for thousands of hosts, and the others
 //! are dropped unread. A Secret that is newly named is fetched, and sent before the route that names it.
+//! Where only some namespaces may be read, each has a watch.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join;
+use futures_util::future::{join, join_all};
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use podwire_model::cluster::{Change, Object};
 use podwire_model::http::Resource;
 use podwire_model::http::ingress::{ClassChoice, Classes};
 use podwire_model::settings::IngressSettings;
-use podwire_model::{Kind, ObjectName, ObjectRef};
+use podwire_model::{Kind, Name, ObjectName, ObjectRef};
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::Api;
 use super::error::Result;
 use super::list::{Freshness, List};
 use super::reflector::Reflector;
+use super::rule::rule;
 use super::seen::Seen;
 use super::watch::{Feed, Outlet};
 use crate::{Update, wire};
 
-pub const ROUTE_SECRETS: Feed = Feed::All(Kind::Secret);
 /// These are large or precious, and of no use to a route.
 pub const USEFUL_TYPES: &str = "type!=helm.sh/release.v1,type!=kubernetes.io/service-account-token";
 /// The kinds that decide which Secrets are named.
@@ -38,7 +39,8 @@ const FETCHES_AT_ONCE: usize = 8;
 
 pub struct Secrets {
     state: watch::Sender<State>,
-    pub seen: Arc<Mutex<Seen>>,
+    /// By namespace, where the empty one stands for all.
+    seen: BTreeMap<Name, Arc<Mutex<Seen>>>,
 }
 
 struct State {
@@ -105,7 +107,7 @@ impl State {
 }
 
 impl Secrets {
-    pub fn new(api: &Api, settings: &IngressSettings) -> Secrets {
+    pub fn new(api: &Api, settings: &IngressSettings, namespaces: &[Name]) -> Secrets {
         let state = State {
             classes: Classes::new(settings),
             namers: HashMap::new(),
@@ -113,7 +115,18 @@ impl Secrets {
             missed: BTreeSet::new(),
             unlisted: NAMING.into(),
         };
-        Secrets { state: watch::Sender::new(state), seen: api.seen.start(Kind::Secret) }
+        let namespaces = namespaces.iter().cloned().chain(namespaces.is_empty().then(Name::default));
+        let seen = namespaces.map(|namespace| (namespace, api.seen.start(Kind::Secret))).collect();
+        Secrets { state: watch::Sender::new(state), seen }
+    }
+
+    pub fn feeds(&self) -> impl Iterator<Item = Feed> {
+        self.seen.keys().cloned().map(Feed::RouteSecrets)
+    }
+
+    /// Nothing for a namespace that is not read.
+    pub fn seen_in(&self, namespace: &str) -> Option<&Arc<Mutex<Seen>>> {
+        self.seen.get(namespace).or(self.seen.get(""))
     }
 
     pub fn listed(&self, kind: Kind) {
@@ -139,10 +152,9 @@ impl Secrets {
                 return;
             }
             for (name, was_named) in before {
-                if was_named == state.named.contains_key(&name) {
-                    continue;
-                }
-                let removal = self.seen.lock().forget(ObjectRef { kind: Kind::Secret, name: name.clone() });
+                let has_changed = was_named != state.named.contains_key(&name);
+                let Some(seen) = self.seen_in(&name.namespace).filter(|_| has_changed) else { continue };
+                let removal = seen.lock().forget(ObjectRef { kind: Kind::Secret, name: name.clone() });
                 if was_named {
                     state.missed.remove(&name);
                     changes.push(removal);
@@ -165,7 +177,8 @@ impl Api {
     pub(super) async fn follow_secrets(&self, outlet: &Outlet) {
         let Some(secrets) = &outlet.secrets else { return pending().await };
         secrets.until(|state| state.unlisted.is_empty()).await;
-        join(Reflector::new(self, ROUTE_SECRETS, outlet).run(), self.fetch_missed(secrets, outlet)).await;
+        let watches = secrets.feeds().map(|feed| Reflector::new(self, feed, outlet).run());
+        join(join_all(watches), self.fetch_missed(secrets, outlet)).await;
     }
 
     async fn fetch_missed(&self, secrets: &Secrets, outlet: &Outlet) {
@@ -173,11 +186,12 @@ impl Api {
         loop {
             secrets.until(|state| !state.missed.is_empty()).await;
             let missed = secrets.state.borrow().missed.clone();
-            let fetches = stream::iter(missed).map(|name| self.fetch_secret(name, secrets, outlet));
+            let fetches = stream::iter(missed.clone()).map(|name| self.fetch_secret(name, secrets, outlet));
             let outcomes: Vec<Result<()>> = fetches.buffer_unordered(FETCHES_AT_ONCE).collect().await;
             if let Some(error) = outcomes.into_iter().find_map(Result::err) {
                 tracing::warn!("cannot read a Secret that a route names: {error}");
-                sleep(backoff).await;
+                // A Secret that is newly named does not wait for one that keeps failing.
+                let _ = timeout(backoff, secrets.until(|state| !state.missed.is_subset(&missed))).await;
                 backoff = (backoff * 2).min(self.pace.longest_backoff);
             } else {
                 backoff = self.pace.first_backoff;
@@ -187,7 +201,7 @@ impl Api {
 
     async fn fetch_secret(&self, name: ObjectName, secrets: &Secrets, outlet: &Outlet) -> Result<()> {
         let fields = format!("metadata.name={},{USEFUL_TYPES}", name.name);
-        let (rule, selector) = (ROUTE_SECRETS.rule("list"), ("fieldSelector", &*fields));
+        let (rule, selector) = (rule("list", Kind::Secret), ("fieldSelector", &*fields));
         let mut list = List::within(self, rule, &name.namespace, selector, &Freshness::Latest).await?;
         let mut reading = None;
         while let Some(item) = list.next().await? {
@@ -195,9 +209,11 @@ impl Api {
         }
         // Room comes first, so that nothing that the watch says later can overtake this.
         let Some(room) = outlet.room().await else { return Ok(()) };
-        if secrets.state.send_if_modified(|state| state.missed.remove(&name)) && reading.is_some() {
-            let mut seen = secrets.seen.lock();
-            let sighting = reading.and_then(|reading| seen.sight(reading));
+        if secrets.state.send_if_modified(|state| state.missed.remove(&name))
+            && let Some((reading, seen)) = reading.zip(secrets.seen_in(&name.namespace))
+        {
+            let mut seen = seen.lock();
+            let sighting = seen.sight(reading);
             room.send(Update::Changes(seen.remember(sighting)));
         }
         Ok(())

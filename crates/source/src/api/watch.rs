@@ -41,6 +41,8 @@ pub struct Scope {
     pub pod_pools: bool,
     /// Routes with their classes, backends and Secrets, and then no Nodes.
     pub http: Option<IngressSettings>,
+    /// The only ones whose Secrets are read for routes. Without any, all.
+    pub secret_namespaces: Vec<Name>,
     pub http_policies: bool,
     /// The first lists are no older than the start of the watch. That is dearer for the server.
     pub latest: bool,
@@ -59,6 +61,7 @@ impl Default for Scope {
             balancing: Balancing::default(),
             pod_pools: false,
             http: None,
+            secret_namespaces: Vec::new(),
             http_policies: false,
             latest: false,
         }
@@ -70,6 +73,8 @@ impl Default for Scope {
 pub enum Feed {
     All(Kind),
     PodsOf(Name),
+    /// Of this namespace, or of all.
+    RouteSecrets(Name),
     /// This and the next two go through [`super::balancing`].
     Balancing(Kind),
     /// With the namespace.
@@ -84,7 +89,7 @@ impl Feed {
         match self {
             Feed::All(kind) | Feed::Balancing(kind) | Feed::MetalLb(kind, _) => *kind,
             Feed::PodsOf(_) => Kind::Pod,
-            Feed::Secret(_) => Kind::Secret,
+            Feed::RouteSecrets(_) | Feed::Secret(_) => Kind::Secret,
         }
     }
 
@@ -98,7 +103,8 @@ impl Feed {
     /// Empty for all.
     pub fn namespace(&self) -> &str {
         match self {
-            Feed::MetalLb(_, namespace) | Feed::Secret(ObjectName { namespace, .. }) => namespace,
+            Feed::MetalLb(_, namespace) | Feed::RouteSecrets(namespace) => namespace,
+            Feed::Secret(secret) => &secret.namespace,
             Feed::All(_) | Feed::PodsOf(_) | Feed::Balancing(_) => "",
         }
     }
@@ -108,7 +114,7 @@ impl Feed {
         const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
         match self {
             Feed::All(Kind::Pod) => UNFINISHED.into(),
-            Feed::All(Kind::Secret) => USEFUL_TYPES.into(),
+            Feed::RouteSecrets(_) => USEFUL_TYPES.into(),
             Feed::All(_) | Feed::Balancing(_) | Feed::MetalLb(..) => String::new(),
             // RBAC takes this selector for the name, so a rule for that one Secret is enough.
             Feed::Secret(secret) => format!("metadata.name={}", secret.name),
@@ -117,7 +123,7 @@ impl Feed {
     }
 
     fn is_balancing(&self) -> bool {
-        !matches!(self, Feed::All(_) | Feed::PodsOf(_))
+        matches!(self, Feed::Balancing(_) | Feed::MetalLb(..) | Feed::Secret(_))
     }
 }
 
@@ -148,9 +154,9 @@ impl Api {
         let feeds: Vec<Feed> = feeds.chain(scope.pods_of.map(Feed::PodsOf)).collect();
         let (aside, news) = unbounded_channel();
         let first_list = if scope.latest { Freshness::Latest } else { Freshness::Any };
-        // The resources of balancers count as one more list, and so do the routes' Secrets.
-        let unlisted = (feeds.len() + 1 + usize::from(http)).into();
-        let secrets = scope.http.map(|settings| Secrets::new(self, &settings));
+        let secrets = scope.http.map(|settings| Secrets::new(self, &settings, &scope.secret_namespaces));
+        // The resources of balancers count as one more list.
+        let unlisted = (feeds.len() + 1 + secrets.iter().flat_map(Secrets::feeds).count()).into();
         let outlet = Outlet { updates, aside, first_list, secrets, unlisted, faults: Mutex::default() };
         let balancing = self.follow_balancing(&scope.balancing, news, &outlet);
         let always = join_all(feeds.into_iter().map(|feed| Reflector::new(self, feed, &outlet).run()));
@@ -200,6 +206,7 @@ impl Outlet {
                 }
                 self.send(Update::Changes(changes)).await;
             }
+            Feed::RouteSecrets(_) => self.send(Update::Changes(changes)).await,
             Feed::PodsOf(_) => self.send(Update::LocalPods(changes)).await,
             _ => self.set_aside(feed, News::Changes(changes)),
         }

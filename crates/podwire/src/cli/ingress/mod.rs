@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::value_parser;
+use podwire_model::Name;
 use podwire_source::api;
 use tracing_subscriber::filter::LevelFilter;
 
@@ -34,6 +35,9 @@ pub struct Args {
     /// Has the Service podwire-ingress and the Lease
     #[arg(long, value_name = "NAME", default_value = "kube-system")]
     namespace: String,
+    /// Read Secrets only in this namespace; may be repeated [default: in all]
+    #[arg(long, value_name = "NAME")]
+    secret_namespace: Vec<Name>,
     /// For requests [default: one per core that it may use, and at most 8]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=256))]
     threads: Option<u16>,
@@ -61,12 +65,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(Command::Check(args)) = args.command {
         return check::run(args);
     }
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_max_level(args.log).init();
+    super::start_log(args.log);
     ingress::run(Options {
         config: args.config.context("give --config, or the command check")?,
         api: api::Options { kubeconfig: args.kubeconfig, ..api::Options::default() },
         snapshot: args.snapshot,
         namespace: args.namespace,
+        secret_namespaces: args.secret_namespace,
         identity: nix::unistd::gethostname()?.to_string_lossy().into_owned(),
         threads: args.threads.map(usize::from),
         health_port: args.health_port,

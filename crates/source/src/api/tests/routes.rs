@@ -81,6 +81,27 @@ async fn ing_7_a_secret_is_kept_while_a_route_of_ours_names_it_and_comes_before_
 }
 
 #[tokio::test]
+async fn secrets_are_read_only_in_the_given_namespaces_and_a_closed_one_holds_up_no_other() {
+    let (server, api) = Server::start().await;
+    let mut server = Sparse { server, requests: Vec::new() };
+    let (http, secret_namespaces) = (Some(IngressSettings::default()), vec!["gone".into(), "shop".into()]);
+    let mut updates = Updates::of(api, Scope { http, secret_namespaces, ..Scope::default() });
+    server.take("/ingresses?", "limit").await.answer(&list(1, "", &[ingress("ours", "podwire", "a")])).await;
+    server.take("/namespaces/shop/secrets?", "limit").await.answer(&list(1, "", &[secret("a", "1")])).await;
+    let _watch = server.take("/namespaces/shop/secrets?", "watch=true").await;
+    server.take("/namespaces/gone/secrets?", "limit").await.refuse(403, "").await;
+    let told = async {
+        assert_eq!([updates.next().await, updates.next().await], ["+shop/ours", "+shop/a"]);
+        assert!(updates.next().await.contains("not allowed to list secrets"));
+        assert_eq!(updates.next().await, "Synced");
+    };
+    tokio::select! {
+        () = told => {}
+        _ = server.take("/v1/secrets?", "") => panic!("it asks for the Secrets of all namespaces"),
+    }
+}
+
+#[tokio::test]
 async fn ing_8_status_has_addresses_and_host_names() {
     let (server, api) = Server::start().await;
     let (name, addresses) = (ObjectName::new("shop", "web"), ["192.0.2.1".into(), "lb.example.com".into()]);
