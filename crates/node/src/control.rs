@@ -17,6 +17,9 @@ use crate::guard::Liaison;
 use crate::probe::Prober;
 use crate::{Event, Options, inspect};
 
+/// The chart runs the HTTP guard in this group, which it lacks the capability to leave.
+const GUARD_GROUP: u32 = 65532;
+
 pub(crate) fn serve(
     options: Arc<Options>,
     flows: Arc<Flows>,
@@ -56,8 +59,9 @@ async fn converse(
     guard: Arc<Liaison>,
     events: mpsc::Sender<Event>,
 ) -> io::Result<()> {
+    let peer = stream.peer_cred()?;
     // The file's mode says the same, but only from a moment after it is made.
-    if stream.peer_cred()?.uid() != 0 {
+    if peer.uid() != 0 {
         return Ok(());
     }
     let mut stream = BufReader::new(stream);
@@ -75,6 +79,11 @@ async fn converse(
                 "agent {} does not know this request: {error}",
                 env!("CARGO_PKG_VERSION")
             )),
+            Ok(Request::Guard) => return guard.converse(stream.into_inner(), &flows, &events).await,
+            // It parses what any client sends, so it is trusted with nothing else.
+            Ok(_) if peer.gid() == GUARD_GROUP => Reply::Failed(format!(
+                "group {GUARD_GROUP} is the HTTP guard's, and gets only its policies; ask from the container agent"
+            )),
             // Not the reconciler's work, so that a slow disk or a long ruleset delays no Service.
             Ok(Request::Inspect) => {
                 let options = options.clone();
@@ -85,7 +94,6 @@ async fn converse(
             Ok(Request::Examine(checks)) => prober.examine(checks, &events).await,
             Ok(Request::Flows(query)) => flows.recent(&query),
             Ok(Request::Follow(query)) => return flows.follow(query, stream.into_inner()).await,
-            Ok(Request::Guard) => return guard.converse(stream.into_inner(), &flows, &events).await,
             Ok(Request::Tenancies) => flows.tenancies(),
             Ok(request) => {
                 let (sender, reply) = oneshot::channel();

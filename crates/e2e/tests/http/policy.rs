@@ -51,6 +51,11 @@ pub fn a_guarded_pod_is_probed_by_its_kubelet_and_denies_other_pods(world: &Worl
         Ok(())
     })?;
 
+    let in_guard = ["-n=kube-system", "exec", "daemonset/podwire-agent", "--container=http-guard", "--"];
+    let asked = cluster.kubectl(&[&in_guard[..], &["podwire", "status"]].concat());
+    let is_refused = asked.as_ref().is_err_and(|it| it.to_string().contains("gets only its policies"));
+    ensure!(is_refused, "the agent answers the guard: {asked:?}");
+
     let refusal = cluster.helm_podwire("upgrade", &["--dry-run=server", "--set=httpPolicy.enabled=false"]);
     let refusal = format!("{:#}", refusal.err().context("the chart would open the port")?);
     ensure!(refusal.contains("HTTPPolicy default/guarded"), "{refusal}");
