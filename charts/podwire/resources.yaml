@@ -133,6 +133,18 @@ kinds:
         message: set either peerASN or dynamicASN
       - rule: "!(has(self.password) && has(self.passwordSecret))"
         message: set either password or passwordSecret
+    # These bind only an edit of a peer that met them. A new one has no session to lose, and gets a condition.
+    edits:
+      - rule: has(self.peerAddress)
+        message: peerAddress is needed
+      - rule: self.myASN != 0 && (!has(self.peerASN) || self.peerASN != 0)
+        message: no AS has the number 0
+      - rule: "!has(self.sourceAddress) || has(self.peerAddress) && self.sourceAddress.contains(':') == self.peerAddress.contains(':')"
+        message: sourceAddress and peerAddress must be of one family
+      - rule: "!has(self.password) || size(bytes(self.password)) <= 80"
+        message: a password has at most 80 bytes
+      - rule: (!has(self.vrf) || self.vrf == '') && (!has(self.interface) || self.interface == '')
+        message: podwire has neither VRFs nor unnumbered sessions
     columns:
       - {name: Address, type: string, jsonPath: .spec.peerAddress}
       - {name: Peer ASN, type: integer, jsonPath: .spec.peerASN}

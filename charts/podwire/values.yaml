@@ -19,6 +19,9 @@ cni:
 # `podwire why` may probe from inside pods, which takes SYS_ADMIN. Without a value, as fastPath, which takes it too.
 podProbes: null
 
+# Admission policies hold each of podwire's accounts to its own objects and fields, from Kubernetes 1.30.
+confineWrites: true
+
 # Create the Service kube-system/kube-dns, unless the cluster has one already.
 createDnsService: true
 
@@ -59,6 +62,8 @@ ingress:
   publishAddresses: []
   # NAMESPACE/NAME of the Secret for hosts that have none. Without one, a self-signed certificate.
   defaultCertificate: null
+  # The only namespaces whose Secrets it may read, besides that one's. Without any, all.
+  secretNamespaces: []
   hsts: true
   accessLog: true
   service:

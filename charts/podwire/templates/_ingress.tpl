@@ -17,6 +17,7 @@ takeOver: []
 updateStatus: true
 publishAddresses: []
 defaultCertificate: null
+secretNamespaces: []
 hsts: true
 accessLog: true
 service:
@@ -51,4 +52,14 @@ podAnnotations: {}
 {{- define "podwire.ingressSettings" -}}
 {{- $values := include "podwire.ingressValues" . | fromJson }}
 {{- pick $values "enabled" "className" "takeOver" "updateStatus" "publishAddresses" "defaultCertificate" "hsts" "accessLog" | toJson }}
+{{- end }}
+
+{{/* The namespaces whose Secrets the ingress may read, as JSON. None stands for all. */}}
+{{- define "podwire.secretNamespaces" -}}
+{{- $values := include "podwire.ingressValues" . | fromJson }}
+{{- $namespaces := $values.secretNamespaces | default list }}
+{{- if and $namespaces $values.defaultCertificate }}
+  {{- $namespaces = splitList "/" $values.defaultCertificate | first | append $namespaces }}
+{{- end }}
+{{- uniq $namespaces | toJson }}
 {{- end }}

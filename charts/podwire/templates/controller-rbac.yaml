@@ -15,15 +15,24 @@ metadata:
     {{- include "podwire.controllerLabels" . | nindent 4 }}
 rules:
   - apiGroups: [""]
-    resources: [nodes, namespaces, services]
-    verbs: [list, watch]
-  - apiGroups: [networking.k8s.io]
-    resources: [servicecidrs]
+    resources: [nodes]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  {{- if or (include "podwire.loadBalancer" .) (include "podwire.podPools" .) }}
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [servicecidrs]
+    verbs: [list, watch]
+  {{- end }}
   {{- if include "podwire.loadBalancer" . }}
+  # A pool may be for some namespaces only.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
   # To give a Service its address, and to record the pool.
   - apiGroups: [""]
     resources: [services/status]

@@ -44,7 +44,12 @@ spec:
               {{- with .required }}
               required: {{ toJson . }}
               {{- end }}
-              {{- with .rules }}
+              {{- $rules := .rules | default list }}
+              {{- range .edits }}
+                {{- $rule := printf "(%s) || !(%s)" .rule (replace "self" "oldSelf" .rule) }}
+                {{- $rules = append $rules (dict "rule" $rule "message" (print "this edit would end the sessions: " .message)) }}
+              {{- end }}
+              {{- with $rules }}
               x-kubernetes-validations: {{ toJson . }}
               {{- end }}
               properties:

@@ -94,8 +94,9 @@ spec:
               drop: [ALL]
               add:
                 - NET_ADMIN
+                # For DNS.
                 - NET_BIND_SERVICE
-                # For the echo requests of `why` and `doctor`.
+                # For the echo requests of `why` and `doctor`, and for balancers' ARP and NDP.
                 - NET_RAW
                 {{- if or .Values.fastPath $probes }}
                 # CAP_BPF is not enough to read the conntrack module's BTF, and a probe enters a pod's namespace.
@@ -126,6 +127,9 @@ spec:
             {{- toYaml . | nindent 12 }}
           {{- end }}
           securityContext:
+            # Only root keeps a capability. The agent knows the guard by its group, and answers it nothing else.
+            runAsUser: 0
+            runAsGroup: 65532
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             seccompProfile:

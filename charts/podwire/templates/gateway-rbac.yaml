@@ -9,6 +9,10 @@ rules:
   # To notice when the Gateway API is installed.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
+    resourceNames:
+      {{- range list "gatewayclasses" "gateways" "httproutes" "grpcroutes" "referencegrants" }}
+      - {{ . }}.gateway.networking.k8s.io
+      {{- end }}
     verbs: [list, watch]
   - apiGroups: [gateway.networking.k8s.io]
     resources: [gatewayclasses, gateways, httproutes, grpcroutes, referencegrants]
@@ -26,6 +30,7 @@ rules:
     verbs: [create]
   - apiGroups: [networking.k8s.io]
     resources: [ingressclasses]
+    resourceNames: [{{ (include "podwire.ingressValues" . | fromJson).className | quote }}]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -36,7 +41,7 @@ metadata:
   labels:
     {{- include "podwire.ingressLabels" . | nindent 4 }}
 rules:
-  # One for each Gateway. Their names are not known beforehand.
+  # One for each Gateway. Their names are not known beforehand, so confinement.yaml narrows this.
   - apiGroups: [""]
     resources: [services]
     verbs: [get, create, patch, delete]

@@ -1,4 +1,5 @@
 {{- if include "podwire.ingress" . }}
+{{- $secretNamespaces := include "podwire.secretNamespaces" . | fromJsonArray }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -14,10 +15,15 @@ metadata:
   labels:
     {{- include "podwire.ingressLabels" . | nindent 4 }}
 rules:
+  - apiGroups: [""]
+    resources: [namespaces, services]
+    verbs: [list, watch]
+  {{- if not $secretNamespaces }}
   # Any namespace's Ingress may name a Secret. Only those that are named are kept.
   - apiGroups: [""]
-    resources: [namespaces, services, secrets]
+    resources: [secrets]
     verbs: [list, watch]
+  {{- end }}
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
@@ -64,6 +70,36 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: {{ $role }}
   name: podwire-ingress
+subjects:
+  - kind: ServiceAccount
+    name: podwire-ingress
+    namespace: {{ $.Release.Namespace }}
+{{- end }}
+{{- range $secretNamespaces }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: podwire-ingress-secrets
+  namespace: {{ quote . }}
+  labels:
+    {{- include "podwire.ingressLabels" $ | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: podwire-ingress-secrets
+  namespace: {{ quote . }}
+  labels:
+    {{- include "podwire.ingressLabels" $ | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: podwire-ingress-secrets
 subjects:
   - kind: ServiceAccount
     name: podwire-ingress

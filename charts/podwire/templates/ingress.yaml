@@ -72,6 +72,9 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --shutdown-delay={{ $values.shutdownDelaySeconds | int }}
             - --drain-seconds={{ $values.drainSeconds | int }}
+            {{- range include "podwire.secretNamespaces" . | fromJsonArray }}
+            - --secret-namespace={{ . }}
+            {{- end }}
           ports:
             - {name: http, containerPort: 8080}
             - {name: https, containerPort: 8443}

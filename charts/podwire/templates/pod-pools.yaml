@@ -148,12 +148,7 @@ rules:
     resources: [customresourcedefinitions]
     resourceNames: [podpools.podwire.io, podblocks.podwire.io]
     verbs: [list, watch]
-  {{- if eq $account "agent" }}
-  # A namespace's labels choose its pool.
-  - apiGroups: [""]
-    resources: [namespaces]
-    verbs: [list, watch]
-  {{- else }}
+  {{- if eq $account "controller" }}
   - apiGroups: [podwire.io]
     resources: [podblocks]
     verbs: [get, create, patch, delete]

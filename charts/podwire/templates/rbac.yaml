@@ -17,6 +17,7 @@ rules:
     resources: [nodes]
     verbs: [list, watch]
   # To clear NetworkUnavailable, and for the annotations that tell of this node, such as its MTU.
+  # confinement.yaml narrows it to those.
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
@@ -38,7 +39,7 @@ rules:
   {{- $policy := ne (include "podwire.policy" .) "ignored" }}
   {{- if or $policy .Values.dns.enabled (include "podwire.podPools" .) }}
   - apiGroups: [""]
-    resources: [namespaces{{ if or $policy (eq .Values.dns.podRecords "verified") }}, pods{{ end }}]
+    resources: [namespaces{{ if or $policy (and .Values.dns.enabled (eq .Values.dns.podRecords "verified")) }}, pods{{ end }}]
     verbs: [list, watch]
   {{- end }}
   {{- if $policy }}

@@ -8,9 +8,10 @@ use podwire_model::settings::Settings;
 use serde_json::Value;
 
 /// Values that shape the Kubernetes objects, and never reach the agent's file.
-const CHART_ONLY: [&str; 10] = [
+const CHART_ONLY: [&str; 11] = [
     "apiServer",
     "cni",
+    "confineWrites",
     "controller",
     "createDnsService",
     "image",

@@ -1,5 +1,7 @@
 //! What one `helm install` gives a cluster that had no network.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, ensure};
 use podwire_e2e::{eventually, in_repository};
 
@@ -88,6 +90,15 @@ pub fn the_agent_may_do_no_more_than_it_needs(world: &World) -> Result<()> {
         "services [list watch]",
     ];
     ensure!(own == needed, "it may {own:#?}");
+
+    let sockets =
+        world.cluster.exec("node1", &["ss", "--listening", "--tcp", "--udp", "--numeric", "--processes"])?;
+    let own = sockets.lines().filter(|line| line.contains("\"podwire\""));
+    let mut open = BTreeSet::from_iter(own.filter_map(|line| line.split_whitespace().nth(4)));
+    open.retain(|at| {
+        !at.ends_with(":53") || ["*:", "0.0.0.0:", "[::]:"].iter().any(|all| at.starts_with(all))
+    });
+    ensure!(open == ["*:10256", "127.0.0.1:10249"].into(), "besides DNS, it listens on {open:?}");
     Ok(())
 }
 

@@ -6,6 +6,7 @@ mod addresses;
 mod lease;
 mod plane;
 mod resources;
+mod rights;
 
 use std::process::ExitCode;
 use std::sync::{Arc, OnceLock};
@@ -27,6 +28,10 @@ const TESTS: &[Test] = &tests! {
     addresses::a_service_that_cannot_be_written_holds_up_no_other,
     resources::pools_show_their_use_and_refusals_their_cause,
     resources::lb_6_what_metallb_assigned_stays_through_the_loss_of_its_pool,
+    resources::an_edit_that_would_end_a_peers_sessions_is_refused,
+    rights::an_agent_writes_only_its_own_part_of_its_own_node,
+    rights::the_controller_writes_only_addresses_and_its_lease,
+    rights::the_ingress_writes_only_the_services_of_gateways,
     lease::api_9_sigterm_hands_over_and_moves_nothing,
     lease::api_9_a_holder_that_is_killed_or_stopped_gives_no_address_twice,
     lease::api_9_a_holder_that_cannot_renew_stops_writing,

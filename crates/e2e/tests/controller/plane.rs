@@ -16,6 +16,8 @@ pub const NAMESPACE: &str = "shop";
 pub const PATIENCE: u64 = 90;
 /// It begins with the nodes' own addresses, .11 and .12.
 const CHART_POOL: &str = "--set=loadBalancer.addresses={192.168.77.11-192.168.77.110,fd00:77::1:0/112}";
+/// For its account. Its Service takes no address from the pool.
+const INGRESS: &str = "--set=ingress.enabled=true,ingress.service.type=ClusterIP";
 
 pub struct Plane {
     pub cluster: Cluster,
@@ -28,17 +30,13 @@ impl Plane {
         let cluster = Cluster::up("controller", options)?;
         let chart = in_repository("charts/podwire").display().to_string();
         let required = format!("--set=image.repository=podwire,image.tag=dev,apiServer={API_SERVER}");
-        cluster.helm(&["install", "podwire", &chart, "-n", "kube-system", &required, CHART_POOL])?;
+        cluster.helm(&["install", "podwire", &chart, "-n", "kube-system", &required, CHART_POOL, INGRESS])?;
         cluster.kubectl(&["create", "namespace", NAMESPACE])?;
 
-        let file = |name: &str| cluster.directory().join(name).display().to_string();
-        let (settings, kubeconfig) = (file("settings.json"), file("controller.conf"));
+        let settings = cluster.directory().join("settings.json").display().to_string();
         let map = cluster.get(&["-n", "kube-system", "configmap", "podwire-agent"])?;
         fs::write(&settings, map["data"]["settings.json"].as_str().context("the chart has no settings")?)?;
-        let token = cluster.kubectl(&["-n", "kube-system", "create", "token", "podwire-controller"])?;
-        let mut config: Value = serde_saphyr::from_str(&fs::read_to_string(cluster.kubeconfig())?)?;
-        config["users"][0]["user"] = json!({"token": token.trim()});
-        fs::write(&kubeconfig, config.to_string())?;
+        let kubeconfig = kubeconfig_of(&cluster, "podwire-controller", &[])?;
         for host in HOSTS {
             let files = ["--config", &settings, "--kubeconfig", &kubeconfig];
             let program = [&binary, "controller", "--node", host, "--lease-seconds", "5"];
@@ -140,6 +138,16 @@ impl Plane {
         let command = ["-n", NAMESPACE, "patch", "service", service, "--subresource=status", "-p", &patch];
         self.cluster.kubectl(&command).map(drop)
     }
+}
+
+/// The path of one with a token of that service account. `binding` are flags of `kubectl create token`.
+pub fn kubeconfig_of(cluster: &Cluster, account: &str, binding: &[&str]) -> Result<String> {
+    let token = cluster.kubectl(&[&["-n", "kube-system", "create", "token", account], binding].concat())?;
+    let mut config: Value = serde_saphyr::from_str(&fs::read_to_string(cluster.kubeconfig())?)?;
+    config["users"][0]["user"] = json!({"token": token.trim()});
+    let path = cluster.directory().join(format!("{account}.conf"));
+    fs::write(&path, config.to_string())?;
+    Ok(path.display().to_string())
 }
 
 /// Of type LoadBalancer and on port 80, unless `spec` says otherwise.

@@ -61,6 +61,28 @@ pub fn pools_show_their_use_and_refusals_their_cause(plane: &Plane) -> Result<()
     await_condition(plane, "bgppeers", "with-bfd", "Accepted True").map(drop)
 }
 
+pub fn an_edit_that_would_end_a_peers_sessions_is_refused(plane: &Plane) -> Result<()> {
+    let spec = json!({"myASN": 64512, "peerASN": 64513, "peerAddress": "192.168.77.1"});
+    let unnumbered = json!({"myASN": 64512, "peerASN": 64513, "interface": "eth0"});
+    plane
+        .cluster
+        .apply(&[resource("BGPPeer", "sound", spec), resource("BGPPeer", "unusable", unnumbered)])?;
+    for edit in [
+        json!({"peerAddress": null}),
+        json!({"myASN": 0}),
+        json!({"peerASN": 0}),
+        json!({"sourceAddress": "fd00:77::11"}),
+        json!({"password": "é".repeat(41)}),
+        json!({"vrf": "red"}),
+    ] {
+        let patch = format!("--patch={}", json!({"spec": edit}));
+        let outcome = plane.cluster.kubectl(&["patch", "bgppeers.podwire.io/sound", "--type=merge", &patch]);
+        let is_refused = outcome.as_ref().is_err_and(|it| it.to_string().contains("would end the sessions"));
+        ensure!(is_refused, "{edit}: {outcome:?}");
+    }
+    await_condition(plane, "bgppeers", "unusable", "False Unsupported").map(drop)
+}
+
 fn metallb_definition(kind: &str, version: &str) -> Value {
     let plural = format!("{}s", kind.to_lowercase());
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
