@@ -161,6 +161,25 @@ fn f17_an_address_that_cannot_be_served_costs_only_itself() {
 }
 
 #[test]
+fn no_external_ip_captures_a_pod() {
+    let greedy = service("greedy", "10.96.0.80", |it| it.external_ips = list("10.244.1.7 10.244.2.7"));
+    let tables = compile(&[node(0, |_| {}), node(1, |_| {}), greedy]);
+    assert_eq!(
+        frontends(&tables),
+        ["10.96.0.80:80/TCP -> reject", "10.244.2.7:80/TCP -> reject, masquerade"]
+    );
+    let cause = "the external IP 10.244.1.7 is not served, because it lies in a node's pod range";
+    assert_eq!(problems(&tables), [format!("greedy AddressRefused: {cause}")]);
+}
+
+#[test]
+fn a_slice_serves_only_its_own_namespace() {
+    let foreign = slice_with("web-1", &["10.244.1.7"], |it| it.name.namespace = "other".into());
+    let web = service("web", "10.96.0.80", |_| {});
+    assert_eq!(compile(&[web.clone(), foreign]), compile(&[web]));
+}
+
+#[test]
 fn of_two_claims_on_one_address_and_port_the_stronger_kind_wins_and_then_the_older() {
     let external = |name, cluster_ip, created, address| {
         service(name, cluster_ip, |it| (it.created, it.external_ips) = (created, list(address)))

@@ -25,7 +25,7 @@ pub struct Entrance {
 /// Anyone can put the label on a pod, so only those beside the agents count.
 pub(super) fn home(cluster: &Facts) -> Name {
     let templates = cluster.workloads.iter().map(|workload| &workload.template);
-    let agent = templates.chain(&cluster.pods).find(|pod| pod.is_agent());
+    let agent = cluster.pods.iter().chain(templates).find(|pod| pod.is_agent());
     agent.map_or("kube-system".into(), |pod| pod.name.namespace.clone())
 }
 

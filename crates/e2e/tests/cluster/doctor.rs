@@ -44,6 +44,21 @@ fn apply_fix(world: &World, host: &str, finding: &Value) -> Result<()> {
 
 pub fn a_sound_cluster_is_quiet_and_stuck_pods_are_traced_to_their_cause(world: &World) -> Result<()> {
     let cluster = &world.cluster;
+    // A tenant may write these, though Pod Security would refuse the pods.
+    let (metadata, labels) =
+        (json!({"name": "podwire-agent"}), json!({"app.kubernetes.io/name": "podwire-agent"}));
+    let containers = json!([{"name": "agent", "image": "none"}]);
+    let pod = json!({"hostNetwork": true, "nodeSelector": {"node": "none"}, "containers": containers});
+    let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+    let impostors = [
+        json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": metadata, "spec": spec}),
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"settings.json": "["}}),
+    ];
+    cluster.apply(&impostors)?;
+    let said = format!("{:?}", world.podwire(&["doctor", "-o=json"]));
+    cluster.kubectl_on(&impostors, &["delete"])?;
+    ensure!(!said.contains("default/podwire-agent"), "it reads a tenant's settings: {said}");
+
     let sound = finds(world, None)?;
     ensure!(sound["unchecked"] == json!([]), "not all was checked: {:#}", sound["unchecked"]);
 

@@ -106,11 +106,14 @@ impl Survey<'_> {
         Ok(())
     }
 
-    /// Anyone can give a ConfigMap our name, so only the one beside the agents counts.
+    /// Anyone can give a ConfigMap our name, so only the one beside the agents counts. Their pods come first,
+    /// because Pod Security lets anyone write a template for the host's network.
     async fn config_maps(&self) -> Result<()> {
-        let agents = (self.collector.borrow().facts.workloads.iter().map(|workload| &workload.template))
-            .find(|pod| pod.is_agent())
-            .map(|pod| pod.name.namespace.clone());
+        let agents = {
+            let Facts { pods, workloads, .. } = &self.collector.borrow().facts;
+            let mut all = pods.iter().chain(workloads.iter().map(|workload| &workload.template));
+            all.find(|pod| pod.is_agent()).map(|pod| pod.name.namespace.clone())
+        };
         let wanted = agents.iter().map(|namespace| (namespace.as_str(), AGENT_CONFIG_MAP));
         let read = async |(namespace, name): (&str, &str)| {
             let fields = format!("metadata.name={name}");
