@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr, SocketAddrV4, UdpSocket};
 
+use nix::sys::signal::Signal;
 use podwire_lab::{Host, Lab};
 use podwire_model::host::{TUNNEL_PORT, TUNNEL_VNI};
 use podwire_model::{Family, Mac};
@@ -84,6 +85,33 @@ fn a_host_on_the_wire_cannot_send_from_a_local_pods_address() {
             assert_eq!(carried(lab, 1).total(), before, "{family}");
         }
     });
+}
+
+/// No rules watch that family, and a router advertisement in it would lead the node's own traffic to the pod.
+#[test]
+fn a_pod_cannot_speak_to_its_node_in_a_family_that_the_cluster_lacks() {
+    for (family, own, nodes, switch) in [
+        (Family::V4, "2001:db8::2", "2001:db8::1", "ipv6/conf/pw*/disable_ipv6"),
+        (Family::V6, "192.0.2.2", "192.0.2.1", "ipv4/conf/*/rp_filter"),
+    ] {
+        let lab = lab().nodes(1).families(&[family]).manifests(&pod("client", 0)).start().unwrap();
+        let (client, node, mac) = (lab.pod("client"), lab.node(0), Mac::POD_GATEWAY);
+        // So that the link stays as the plugin left it.
+        lab.kill_agent(0, Signal::SIGKILL).unwrap();
+        let [near, far] = [(&client, own), (&node, nodes)].map(|(host, address)| {
+            sh(host, "echo 0 > /proc/sys/net/ipv4/conf/all/rp_filter");
+            impersonate(host, SocketAddr::new(address.parse().unwrap(), 0))
+        });
+        sh(
+            &client,
+            &format!("ip route add {nodes} dev eth0; ip neighbour add {nodes} dev eth0 lladdr {mac}"),
+        );
+        let flow = Flow { near, far };
+        let arrives = || flow.near.send_to(b"stray", flow.ends().1).is_ok() && flow.arrives();
+        assert!(!arrives(), "{family}");
+        sh(&node, &format!("for switch in /proc/sys/net/{switch}; do echo 0 > $switch; done"));
+        assert!((0..20).any(|_| arrives()), "{family}: the packet itself is sound");
+    }
 }
 
 /// A datagram of the flow, inside a VXLAN header for the node at `receiver`.
