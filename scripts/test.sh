@@ -3,10 +3,12 @@
 
 # Each starts a cluster of its own.
 CLUSTER_TESTS=(cluster http migration pools routed controller drop_in)
+# Each boots a guest of its own. The first two run nowhere else.
+KERNEL_TESTS=(guest missing_modules rules fabric datapath services policy flows capabilities cni http_policy layer2)
 
 cmd_test() {
-    if [[ ${1:-} == cluster ]]; then
-        test_cluster "${@:2}"
+    if [[ ${1:-} == cluster || ${1:-} == kernel ]]; then
+        "test_$1" "${@:2}"
         return
     fi
     need_root "Testing"
@@ -25,10 +27,12 @@ lint() {
         rustup component add rustfmt clippy
     fi
     cargo fmt --all --check
-    shellcheck --external-sources --check-sourced dev .ci/run scripts/{as-root,check-layers,image,install-packages} \
-        testbed/{cluster,flannel} testbed/lib/host-init
+    shellcheck --external-sources --check-sourced dev .ci/run scripts/{as-root,check-faults,check-layers,image,install-packages} \
+        scripts/guest* testbed/{cluster,flannel} testbed/lib/host-init
     scripts/check-layers
+    scripts/check-faults
     cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
+    cargo clippy --locked --workspace --all-features --test guest --test missing_modules -- -D warnings
 }
 
 # Cargo builds as the user, and only the test programs run as root.
@@ -68,4 +72,29 @@ cluster_program() {
     output=$(cargo_test --features podwire-e2e/cluster --test "$1" -- "${@:2}" 2>&1) || status=$?
     echo "$output"
     return "$status"
+}
+
+# test_kernel [FILTER]: FILTER may also be the name of one program.
+test_kernel() {
+    need_build_tools
+    need_network_tools
+    local programs=("${KERNEL_TESTS[@]}") built debug agent name program manifest ran=0 failed=0
+    if [[ " ${programs[*]} " == *" ${1:-} "* ]]; then programs=("$1") && shift; fi
+    built=$(cargo test --locked --workspace --no-run "${programs[@]/#/--test=}" --message-format json-render-diagnostics |
+        jq -r 'select(.profile.test and .executable) | [.target.name, .executable, .manifest_path] | @tsv')
+    debug=$(target_dir)/debug/podwire agent=${PODWIRE_BINARY:-${PODWIRE_DEBUG:+$debug}}
+    [[ $agent ]] || cmd_dist
+    agent=$(realpath "${agent:-dist/podwire}")
+    while IFS=$'\t' read -r name program manifest; do
+        [[ $("$program" --list --format terse "$@") ]] || continue
+        say "booting for the tests '$name'"
+        ran=1
+        # In the guest, the optimised program takes the place of the one that the tests were built with.
+        # shellcheck disable=SC2016
+        INSTA_WORKSPACE_ROOT=$PWD RUST_TEST_THREADS=${RUST_TEST_THREADS:-3} scripts/guest \
+            sh -ec 'cd "$1"; [ ! -e "$3" ] || mount --bind "$2" "$3"; shift 3; exec "$@"' \
+            sh "${manifest%/*}" "$agent" "$debug" "$program" "$@" </dev/null || failed=1
+    done <<<"$built"
+    ((ran)) || die "No test has '$*' in its name."
+    return "$failed"
 }
