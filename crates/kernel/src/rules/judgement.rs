@@ -8,7 +8,7 @@ use podwire_model::host::POD_LINK_GROUP;
 use podwire_model::policy::Direction;
 use podwire_model::{Family, Name, Protocol};
 
-use super::skeleton::HAIRPINS;
+use super::skeleton::{HAIRPINS, PODS};
 use super::{EPOCH_MASK, Layout, PICKED_UP_MARK, epoch_stamp};
 use crate::nft::Field::{self, *};
 use crate::nft::{Chain, Contents, Rule, Set, Tuple, Type, Value, ct};
@@ -124,7 +124,9 @@ fn forwarded(family: Family, layout: &Layout) -> [(&'static str, Vec<Rule>); 3] 
         rule().goto("stamp"),
     ];
     let judge = if layout.has_gates { judge } else { vec![note_pick_up(family), rule().goto("stamp")] };
+    let unknown = rule().is(OifGroup, POD_LINK_GROUP).not_in_set(&[Oif, Daddr], PODS).drop();
     let stamp = vec![
+        unknown.comment("a pod is wired before it has gates, and a stamp would outlast that"),
         rule().set_ct_mark(EPOCH_MASK, epoch_stamp(layout.epoch)),
         first_packet(family).report(Sighting::Opened),
     ];

@@ -24,7 +24,7 @@ const SERVICE_RANGES: &str = "service_ranges";
 const NODE_PORT_RANGES: &str = "node_port_ranges";
 const GATEWAYS: &str = "gateways";
 const NODES: &str = "nodes";
-const PODS: &str = if cfg!(feature = "variant") { "variant_pods" } else { "pods" };
+pub(super) const PODS: &str = if cfg!(feature = "variant") { "variant_pods" } else { "pods" };
 pub(super) const HAIRPINS: &str = "hairpins";
 pub(super) const CLUSTER_IPS: &str = "cluster_ips";
 pub(super) const OTHER_CLUSTER_IPS: &str = "other_cluster_ips";
