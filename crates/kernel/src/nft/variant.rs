@@ -11,7 +11,7 @@ impl Contents {
             let name = match &mut chain.hook {
                 // No hook moves in place, so this family's table is replaced whole, and the other's edited.
                 Some(hook) if family == Family::V6 && hook.point == Point::Forward as u32 => {
-                    hook.priority += 1;
+                    hook.priority -= 1;
                     name
                 }
                 Some(_) => format!("variant_{name}").into(),
