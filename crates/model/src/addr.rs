@@ -1,11 +1,15 @@
 //! Address families, transport protocols and arithmetic on ranges.
 
+mod range;
+
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
 use ipnet::{IpAdd, IpNet};
 use serde::{Deserialize, Serialize};
+
+pub use self::range::AddressRange;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Family {
@@ -66,6 +70,16 @@ impl Protocol {
 
     pub fn from_number(number: u8) -> Option<Protocol> {
         [Protocol::Tcp, Protocol::Udp, Protocol::Sctp].into_iter().find(|known| known.number() == number)
+    }
+
+    /// As a manifest writes it, where none means TCP.
+    pub fn named(name: &str) -> Option<Protocol> {
+        match name {
+            "" | "TCP" => Some(Protocol::Tcp),
+            "UDP" => Some(Protocol::Udp),
+            "SCTP" => Some(Protocol::Sctp),
+            _ => None,
+        }
     }
 
     pub fn lowercase(self) -> &'static str {
@@ -139,19 +153,7 @@ impl FromStr for Mac {
     }
 }
 
-impl TryFrom<String> for Mac {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Mac, String> {
-        text.parse()
-    }
-}
-
-impl From<Mac> for String {
-    fn from(mac: Mac) -> String {
-        mac.to_string()
-    }
-}
+serialized_as_text!(Mac);
 
 /// FNV-1a. For names and addresses that outlive the process, so it never changes.
 pub fn stable_hash(bytes: &[u8]) -> u64 {
@@ -165,6 +167,26 @@ pub fn offset(address: IpAddr, steps: u32) -> IpAddr {
     match address {
         IpAddr::V4(address) => address.saturating_add(steps).into(),
         IpAddr::V6(address) => address.saturating_add(u128::from(steps)).into(),
+    }
+}
+
+/// The address so far after or before this one, if its family has one.
+pub fn step(address: IpAddr, by: i8) -> Option<IpAddr> {
+    from_number(Family::of(address), number(address).checked_add_signed(by.into())?)
+}
+
+pub fn number(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(address) => address.to_bits().into(),
+        IpAddr::V6(address) => address.to_bits(),
+    }
+}
+
+/// The reverse of [`number`].
+pub fn from_number(family: Family, number: u128) -> Option<IpAddr> {
+    match family {
+        Family::V4 => Some(Ipv4Addr::from_bits(number.try_into().ok()?).into()),
+        Family::V6 => Some(Ipv6Addr::from_bits(number).into()),
     }
 }
 

@@ -111,8 +111,9 @@ pub struct Pod {
     pub ports: Vec<NamedPort>,
 }
 
-#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Default, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct NamedPort {
+    /// Empty for a port without a name.
     pub name: Name,
     pub protocol: Protocol,
     pub port: u16,
@@ -174,12 +175,7 @@ pub struct EndpointSlice {
     pub triggered: Option<i64>,
 }
 
-#[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct EndpointPort {
-    pub name: Name,
-    pub protocol: Protocol,
-    pub port: u16,
-}
+pub type EndpointPort = NamedPort;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Endpoint {

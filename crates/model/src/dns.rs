@@ -7,7 +7,14 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::ObjectName;
+
 pub const DNS_PORT: u16 = 53;
+
+/// The Service whose address the kubelets give to pods as their resolver's.
+pub fn dns_service() -> ObjectName {
+    ObjectName::new("kube-system", "kube-dns")
+}
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -135,7 +142,7 @@ impl FromStr for Upstream {
     fn from_str(text: &str) -> Result<Upstream, String> {
         match text
             .parse::<IpAddr>()
-            .map(|address| (address, 53).into())
+            .map(|address| (address, DNS_PORT).into())
             .or_else(|_| text.parse::<SocketAddr>())
         {
             Ok(server) if server.port() != 0 => Ok(Upstream(server)),
@@ -150,22 +157,10 @@ impl fmt::Display for Upstream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
             SocketAddr::V6(server) if server.scope_id() != 0 => server.fmt(f),
-            server if server.port() == 53 => server.ip().fmt(f),
+            server if server.port() == DNS_PORT => server.ip().fmt(f),
             server => server.fmt(f),
         }
     }
 }
 
-impl TryFrom<String> for Upstream {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Upstream, String> {
-        text.parse()
-    }
-}
-
-impl From<Upstream> for String {
-    fn from(upstream: Upstream) -> String {
-        upstream.to_string()
-    }
-}
+serialized_as_text!(Upstream);

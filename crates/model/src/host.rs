@@ -136,3 +136,10 @@ pub struct Attachment {
     #[serde(default, skip_serializing_if = "Bandwidth::is_unlimited")]
     pub bandwidth: Bandwidth,
 }
+
+impl Attachment {
+    /// Whether it has a host port or a bandwidth limit.
+    pub fn has_capabilities(&self) -> bool {
+        !self.host_ports.is_empty() || !self.bandwidth.is_unlimited()
+    }
+}

@@ -3,6 +3,24 @@
 //! A source turns Kubernetes objects into [`cluster`] types, the compiler turns those into
 //! [`tables`], and appliers turn tables into kernel state. No type here does I/O.
 
+/// For `#[serde(try_from = "String", into = "String")]`, by `FromStr` and `Display`.
+macro_rules! serialized_as_text {
+    ($($type:ty),*) => {$(
+        impl TryFrom<String> for $type {
+            type Error = String;
+
+            fn try_from(text: String) -> Result<Self, String> {
+                text.parse()
+            }
+        }
+
+        impl From<$type> for String {
+            fn from(value: $type) -> String {
+                value.to_string()
+            }
+        }
+    )*};
+}
 pub mod addr;
 pub mod announce;
 pub mod balancer;

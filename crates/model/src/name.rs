@@ -75,6 +75,21 @@ pub struct ObjectRef {
     pub name: ObjectName,
 }
 
+impl ObjectRef {
+    pub fn new(kind: Kind, name: &ObjectName) -> ObjectRef {
+        ObjectRef { kind, name: name.clone() }
+    }
+
+    /// Of an object of the whole cluster.
+    pub fn global(kind: Kind, name: &str) -> ObjectRef {
+        ObjectRef { kind, name: ObjectName::global(name) }
+    }
+
+    pub fn problem(self, reason: &str, cause: impl Into<String>, fix: impl Into<String>) -> Problem {
+        Problem { object: self, reason: reason.into(), cause: cause.into(), fix: fix.into() }
+    }
+}
+
 impl fmt::Display for ObjectRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.kind, self.name)

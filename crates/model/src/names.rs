@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use crate::{Name, ObjectName, Protocol};
+pub use crate::cluster::NamedPort;
+use crate::{Name, ObjectName};
 
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub struct Names {
@@ -40,14 +41,6 @@ impl ServiceNames {
     pub fn endpoints(&self) -> impl Iterator<Item = &NamedEndpoint> {
         self.groups.iter().flat_map(|group| &group.endpoints)
     }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct NamedPort {
-    /// Empty for a port without a name.
-    pub name: Name,
-    pub protocol: Protocol,
-    pub port: u16,
 }
 
 /// Endpoints that have the same ports. Both lists are sorted and have no repeats.

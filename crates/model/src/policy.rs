@@ -32,6 +32,11 @@ impl Policy {
         ObjectRef { kind, name: self.name.clone() }
     }
 
+    /// Of all its rules.
+    pub fn peers(&self) -> impl Iterator<Item = &Peer> {
+        self.egress.iter().chain(&self.ingress).flatten().flat_map(|rule| &rule.peers)
+    }
+
     pub fn rules(&self, direction: Direction) -> Option<&[Rule]> {
         match direction {
             Direction::Ingress => self.ingress.as_deref(),
