@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 use ipnet::IpNet;
 use podwire_model::blocks::{PodBlock, PodPool};
-use podwire_model::cluster::{EndpointSlice, Node, Service};
+use podwire_model::cluster::{EndpointSlice, Node, Object, Service};
 use podwire_model::settings::Settings;
-use podwire_model::{Name, ObjectName};
+use podwire_model::{Kind, Name, ObjectName};
 
-use crate::assign;
 use crate::blocks::BlockMap;
+use crate::update;
 
 #[derive(Debug, Default)]
 pub(crate) struct Cluster {
@@ -31,26 +31,31 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    pub fn set_node(&mut self, name: Name, mut node: Option<Node>) {
-        match (&mut node, self.nodes.get(&name), self.pod_cidrs.get(&name)) {
+    /// Takes the kinds that say which addresses are whose, and passes over all others.
+    pub fn set_network(&mut self, kind: Kind, name: Name, object: Option<Object>) {
+        self.network_changed |= match (object, kind) {
+            (Some(Object::Node(node)), _) => self.set_node(name, Some(node)),
+            (None, Kind::Node) => self.set_node(name, None),
+            (Some(Object::ServiceCidr(cidr)), _) => update(&mut self.service_cidrs, name, Some(cidr.ranges)),
+            (None, Kind::ServiceCIDR) => update(&mut self.service_cidrs, name, None),
+            (Some(Object::PodPool(pool)), _) => update(&mut self.pod_pools, name, Some(*pool)),
+            (None, Kind::PodPool) => update(&mut self.pod_pools, name, None),
+            (Some(Object::PodBlock(block)), _) => update(&mut self.pod_blocks, name, Some(*block)),
+            (None, Kind::PodBlock) => update(&mut self.pod_blocks, name, None),
+            _ => false,
+        };
+    }
+
+    fn set_node(&mut self, name: Name, mut node: Option<Node>) -> bool {
+        let has_new_cidrs = match (&mut node, self.nodes.get(&name), self.pod_cidrs.get(&name)) {
             (Some(node), Some(known), Some(written)) if node.pod_ranges == *written => {
                 node.pod_ranges.clone_from(&known.pod_ranges);
+                false
             }
-            _ => self.network_changed |= self.pod_cidrs.remove(&name).is_some(),
-        }
+            _ => self.pod_cidrs.remove(&name).is_some(),
+        };
         // Most updates of a Node are heartbeats, which change none of the fields kept here.
-        self.network_changed |= self.nodes.get(&name) != node.as_ref();
-        assign(&mut self.nodes, name, node);
-    }
-
-    pub fn set_pod_pool(&mut self, name: Name, pool: Option<PodPool>) {
-        self.network_changed |= self.pod_pools.get(&name) != pool.as_ref();
-        assign(&mut self.pod_pools, name, pool);
-    }
-
-    pub fn set_pod_block(&mut self, name: Name, block: Option<PodBlock>) {
-        self.network_changed |= self.pod_blocks.get(&name) != block.as_ref();
-        assign(&mut self.pod_blocks, name, block);
+        update(&mut self.nodes, name, node) || has_new_cidrs
     }
 
     pub fn pod_cidrs_of<'a>(&'a self, node: &'a Node) -> &'a [IpNet] {
@@ -71,11 +76,6 @@ impl Cluster {
                 self.pod_cidrs.insert(node.name.clone(), std::mem::replace(&mut node.pod_ranges, ranges));
             }
         }
-    }
-
-    pub fn set_service_cidr(&mut self, name: Name, ranges: Option<Vec<IpNet>>) {
-        self.network_changed = true;
-        assign(&mut self.service_cidrs, name, ranges);
     }
 
     pub fn set_service(&mut self, name: ObjectName, service: Option<Box<Service>>) {

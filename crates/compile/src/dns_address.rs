@@ -7,9 +7,9 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use podwire_model::addr::gateway;
 use podwire_model::cluster::Node;
-use podwire_model::dns::{DNS_PORT, DnsSettings};
+use podwire_model::dns::{DNS_PORT, DnsSettings, dns_service};
 use podwire_model::tables::{Action, Backends, Frontend, FrontendKey, FrontendKind, Network};
-use podwire_model::{Family, Name, ObjectName, Protocol};
+use podwire_model::{Family, Name, Protocol};
 
 use crate::cluster::Cluster;
 
@@ -18,12 +18,8 @@ pub(crate) const PORT_NAMES: [(Protocol, &str); 2] = [(Protocol::Udp, "dns"), (P
 /// Enough to spread one node's queries, and few enough that most changes of nodes change no rule.
 const STAND_INS: usize = 8;
 
-pub(crate) fn service() -> ObjectName {
-    ObjectName::new("kube-system", "kube-dns")
-}
-
 pub(crate) fn addresses(settings: &DnsSettings, cluster: &Cluster) -> Vec<IpAddr> {
-    let published = cluster.services.get(&service()).map_or(&[][..], |service| &service.cluster_ips);
+    let published = cluster.services.get(&dns_service()).map_or(&[][..], |service| &service.cluster_ips);
     match settings.address {
         _ if !settings.enabled => Vec::new(),
         Some(address) if !published.contains(&address) => vec![address],
@@ -40,7 +36,7 @@ pub(crate) fn frontends(
         let backends = stand_ins(network, nodes, Family::of(address));
         for (protocol, port_name) in PORT_NAMES {
             let frontend = Frontend {
-                service: service(),
+                service: dns_service(),
                 port_name: port_name.into(),
                 kind: FrontendKind::Dns,
                 action: if backends.is_empty() { Action::Reject } else { Action::Forward(backends.clone()) },

@@ -20,6 +20,7 @@ mod nodes;
 mod policy;
 mod problems;
 mod service;
+mod spans;
 mod surroundings;
 pub mod takeover;
 
@@ -30,7 +31,7 @@ use std::sync::Arc;
 pub use fabric::{fabric, link_mtu};
 use ipnet::IpNet;
 use podwire_model::cluster::{Change, Object, Pod};
-use podwire_model::dns::PodRecords;
+use podwire_model::dns::{PodRecords, dns_service};
 use podwire_model::host::Attachment;
 use podwire_model::http::Resource as HttpResource;
 use podwire_model::labels::Labels;
@@ -173,10 +174,6 @@ impl Compiler {
     fn set(&mut self, ObjectRef { kind, name }: ObjectRef, object: Option<Object>) {
         let cluster = &mut self.cluster;
         match (object, kind) {
-            (Some(Object::Node(node)), _) => cluster.set_node(name.name, Some(node)),
-            (None, Kind::Node) => cluster.set_node(name.name, None),
-            (Some(Object::ServiceCidr(cidr)), _) => cluster.set_service_cidr(name.name, Some(cidr.ranges)),
-            (None, Kind::ServiceCIDR) => cluster.set_service_cidr(name.name, None),
             (Some(Object::Service(service)), _) => cluster.set_service(name, Some(service)),
             (None, Kind::Service) => cluster.set_service(name, None),
             (Some(Object::EndpointSlice(slice)), _) => cluster.set_slice(name, Some(slice)),
@@ -189,10 +186,6 @@ impl Compiler {
                 self.policies.set_policy(name, self.settings.policy.enabled.then_some(policy));
             }
             (None, Kind::NetworkPolicy | Kind::ClusterNetworkPolicy) => self.policies.set_policy(name, None),
-            (Some(Object::PodPool(pool)), _) => self.set_pod_pool(name.name, Some(*pool)),
-            (None, Kind::PodPool) => self.set_pod_pool(name.name, None),
-            (Some(Object::PodBlock(block)), _) => self.set_pod_block(name.name, Some(*block)),
-            (None, Kind::PodBlock) => self.set_pod_block(name.name, None),
             (Some(Object::Balancing(resource)), _) => {
                 self.set_resource(ObjectRef { kind, name }, Some(*resource))
             }
@@ -212,7 +205,13 @@ impl Compiler {
                 }
             }
             (None, Kind::HTTPPolicy) => self.policies.set_http_policy(name, None),
-            (None, _) => {}
+            (
+                object @ (Some(
+                    Object::Node(_) | Object::ServiceCidr(_) | Object::PodPool(_) | Object::PodBlock(_),
+                )
+                | None),
+                _,
+            ) => cluster.set_network(kind, name.name, object),
         }
     }
 
@@ -227,7 +226,7 @@ impl Compiler {
     fn set_pod(&mut self, name: ObjectName, pod: Option<Pod>) {
         if self.settings.dns.pod_records == PodRecords::Verified {
             let addresses = pod.as_ref().map(|pod| pod.addresses.clone());
-            if assign(&mut self.tables.names.pods, name.clone(), addresses.clone()) != addresses {
+            if update(&mut self.tables.names.pods, name.clone(), addresses.clone()) {
                 self.name_changes.push(NameChange::Pod(name.clone(), addresses));
             }
         }
@@ -242,7 +241,10 @@ impl Compiler {
         if network_changed || self.cluster.changed_services.contains(&api_service()) {
             self.look_around();
         }
-        network_changed |= self.cluster.changed_services.contains(&dns_address::service());
+        if network_changed {
+            self.gather_pod_ranges();
+        }
+        network_changed |= self.cluster.changed_services.contains(&dns_service());
         for name in std::mem::take(&mut self.cluster.changed_services) {
             self.compile_names(&name);
             self.note_balancer(&name);
@@ -252,7 +254,7 @@ impl Compiler {
         }
         delta.cluster_ips = self.ledger.settle_cluster_ips(&mut self.tables);
         delta.health_checks = self.ledger.settle_health_checks(&mut self.tables);
-        if network_changed || delta.cluster_ips.iter().any(|edit| self.in_a_pod_range(edit.key)) {
+        if network_changed || delta.cluster_ips.iter().any(|edit| is_within(&self.pod_ranges, edit.key)) {
             delta.network = self.compile_network();
         }
         delta.frontends = self.ledger.settle_frontends(&mut self.tables, &mut self.problems);
@@ -278,8 +280,8 @@ impl Compiler {
 
     fn compile_names(&mut self, name: &ObjectName) {
         let service = self.cluster.services.get(name).filter(|_| self.settings.dns.enabled);
-        let slices: Vec<_> = self.cluster.slices_of(name).iter().collect();
-        let records = service.map(|service| Arc::new(names::service_names(service, &slices)));
+        let records =
+            service.map(|service| Arc::new(names::service_names(service, self.cluster.slices_of(name))));
         if self.tables.names.services.get(name) != records.as_ref() {
             assign(&mut self.tables.names.services, name.clone(), records.clone());
             self.name_changes.push(NameChange::Service(name.clone(), records));
@@ -291,23 +293,29 @@ impl Compiler {
         let mut problems = Vec::new();
         if let Some(service) = self.cluster.services.get(&name) {
             let slices = self.cluster.slices_of(&name);
-            let mut demands = service::demands(service, slices, &self.around, &self.settings.services);
+            let (around, settings) = (&self.around, &self.settings.services);
+            let mut demands = service::demands(service, slices, around, &self.pod_ranges, settings);
             problems = std::mem::take(&mut demands.problems);
             self.ledger.claim(service, demands);
         }
         self.problems.set(&mut self.tables.problems, Origin::Service(name), problems);
     }
 
-    fn in_a_pod_range(&self, address: IpAddr) -> bool {
-        let after = self.pod_ranges.partition_point(|range| range.network() <= address);
-        self.pod_ranges[..after].last().is_some_and(|range| range.contains(&address))
+    /// They are no part of the surroundings, or each new Node would recompile every Service.
+    fn gather_pod_ranges(&mut self) {
+        let Cluster { nodes, services, changed_services, .. } = &mut self.cluster;
+        let now = IpNet::aggregate(&nodes.values().flat_map(|node| node.pod_ranges.clone()).collect());
+        if now != self.pod_ranges {
+            let moved = |&address: &IpAddr| is_within(&now, address) != is_within(&self.pod_ranges, address);
+            let affected = services.values().filter(|service| service.external_ips.iter().any(moved));
+            changed_services.extend(affected.map(|service| service.name.clone()));
+            self.pod_ranges = now;
+        }
     }
 
     /// Whether the result differs.
     fn compile_network(&mut self) -> bool {
         let (cluster, around) = (&self.cluster, &self.around);
-        self.pod_ranges =
-            IpNet::aggregate(&cluster.nodes.values().flat_map(|node| node.pod_ranges.clone()).collect());
         let routed =
             nodes::route(&cluster.nodes, &around.node, &around.service_ranges, &self.tables.cluster_ips);
         self.problems.set(&mut self.tables.problems, Origin::Nodes, routed.problems);
@@ -322,10 +330,23 @@ impl Compiler {
     }
 }
 
+/// `ranges` are disjoint and sorted.
+fn is_within(ranges: &[IpNet], address: IpAddr) -> bool {
+    let after = ranges.partition_point(|range| range.network() <= address);
+    ranges[..after].last().is_some_and(|range| range.contains(&address))
+}
+
 /// Inserts or removes, and returns what was there.
 fn assign<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) -> Option<V> {
     match value {
         Some(value) => map.insert(key, value),
         None => map.remove(&key),
     }
+}
+
+/// As [`assign`], but says whether that changed the map.
+fn update<K: Ord, V: PartialEq>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) -> bool {
+    let changed = map.get(&key) != value.as_ref();
+    assign(map, key, value);
+    changed
 }

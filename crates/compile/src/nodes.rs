@@ -8,7 +8,7 @@ use podwire_model::addr::{gateway, overlap};
 use podwire_model::cluster::Node;
 use podwire_model::tables::{ClusterIpOwner, LocalNode, Peer};
 use podwire_model::takeover::{Lease, TAKEOVER_ANNOTATION, TUNNEL_MAC_ANNOTATION};
-use podwire_model::{Family, Kind, Name, ObjectName, ObjectRef, Problem};
+use podwire_model::{Family, Kind, Name, ObjectRef, Problem};
 
 const REJOIN: &str =
     "correct the other one, or delete this Node and let it register again with a free podCIDR";
@@ -128,6 +128,5 @@ fn overlapping(claims: BTreeSet<(IpNet, &Name)>) -> BTreeMap<Claim<'_>, Claim<'_
 }
 
 fn problem(node: &Node, reason: &str, cause: String, fix: &str) -> Problem {
-    let object = ObjectRef { kind: Kind::Node, name: ObjectName::global(node.name.clone()) };
-    Problem { object, reason: reason.into(), cause, fix: fix.into() }
+    ObjectRef::global(Kind::Node, &node.name).problem(reason, cause, fix)
 }

@@ -24,9 +24,10 @@ pub(crate) fn demands(
     service: &Service,
     slices: &[EndpointSlice],
     around: &Surroundings,
+    pod_ranges: &[IpNet],
     settings: &ServiceSettings,
 ) -> Demands {
-    let mut builder = Builder { service, slices, around, settings, demands: Demands::default() };
+    let mut builder = Builder { service, slices, around, pod_ranges, settings, demands: Demands::default() };
     if !service.other_proxy && !service.cluster_ips.is_empty() {
         builder.build();
     }
@@ -37,6 +38,7 @@ struct Builder<'a> {
     service: &'a Service,
     slices: &'a [EndpointSlice],
     around: &'a Surroundings,
+    pod_ranges: &'a [IpNet],
     settings: &'a ServiceSettings,
     demands: Demands,
 }
@@ -130,6 +132,8 @@ impl Builder<'_> {
             ("no client can connect to it".into(), "use an ordinary unicast address")
         } else if let Some(range) = self.around.service_ranges.iter().find(|range| range.contains(&address)) {
             (format!("it lies in the Service range {range}"), "use an address outside that range")
+        } else if !balancer && crate::is_within(self.pod_ranges, address) {
+            ("it lies in a node's pod range".into(), "use an address outside the pod network")
         } else {
             if balancer && !self.service.source_ranges.is_empty() && self.sources(address).is_empty() {
                 let cause = format!(
@@ -166,7 +170,7 @@ impl Builder<'_> {
     }
 
     fn refuse(&mut self, reason: &str, cause: String, fix: &str) {
-        let object = ObjectRef { kind: Kind::Service, name: self.service.name.clone() };
-        self.demands.problems.push(Problem { object, reason: reason.into(), cause, fix: fix.into() });
+        let object = ObjectRef::new(Kind::Service, &self.service.name);
+        self.demands.problems.push(object.problem(reason, cause, fix));
     }
 }

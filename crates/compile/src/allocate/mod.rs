@@ -26,7 +26,7 @@ pub use self::clerk::{Clerk, GRACE, LONGEST_FLIGHT, Round, Write};
 use self::pools::Pools;
 use self::register::Register;
 pub use self::register::Usage;
-use crate::Resources;
+use crate::{Resources, update};
 
 #[derive(Debug)]
 pub struct Allocator {
@@ -194,14 +194,4 @@ impl Allocator {
         let outcomes = outcomes.into_iter().map(|(applicant, outcome)| (applicant.name().clone(), outcome));
         Plan { outcomes: outcomes.collect(), usage }
     }
-}
-
-/// Says whether that changed the map.
-fn update<K: Ord, V: PartialEq>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) -> bool {
-    let changed = map.get(&key) != value.as_ref();
-    match value {
-        Some(value) => map.insert(key, value),
-        None => map.remove(&key),
-    };
-    changed
 }

@@ -75,8 +75,7 @@ impl Reason {
             _ => "AllocationFailed",
         };
         let (cause, fix) = self.words();
-        let object = ObjectRef { kind: Kind::Service, name: service.clone() };
-        Problem { object, reason: reason.into(), cause, fix }
+        ObjectRef::new(Kind::Service, service).problem(reason, cause, fix)
     }
 
     fn words(self) -> (String, String) {

@@ -7,12 +7,13 @@ use foldhash::{HashMap, HashSet};
 use ipnet::IpNet;
 use podwire_model::balancer::{AddressPool, AddressRange};
 use podwire_model::cluster::TrafficPolicy;
-use podwire_model::{Family, Name, ObjectName};
+use podwire_model::{Family, Name, ObjectName, addr};
 
 use super::pools::Pools;
 use super::reason::{Clash, Obstacle};
-use super::spans::{self, Span, is_buggy};
+use super::spans::{self, is_buggy};
 use super::{Allocator, Applicant};
+use crate::spans::Span;
 
 /// A pool's addresses, of IPv4 and then of IPv6. Counts stop at the largest that Kubernetes can store.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
@@ -121,13 +122,12 @@ impl<'a> Register<'a> {
         let rest = self.unsearched.remove(&key);
         let mut rest = rest.unwrap_or_else(|| self.spans(pool, family).into_iter().rev().collect());
         let mut found = None;
-        while let Some(span) = rest.last_mut() {
-            let address = spans::address(family, span.first);
-            if self.is_free(pool, address) {
-                found = Some(address);
+        while let Some((first, last)) = rest.last_mut() {
+            if self.is_free(pool, *first) {
+                found = Some(*first);
                 break;
-            } else if span.first < span.last {
-                span.first += 1;
+            } else if first < last {
+                *first = addr::offset(*first, 1);
             } else {
                 rest.pop();
             }
@@ -152,17 +152,17 @@ impl<'a> Register<'a> {
     pub fn usage(&self, pool: &AddressPool) -> Usage {
         let assigned = Family::BOTH.map(|family| {
             let spans = spans::difference(family, &pool.ranges, &[]);
-            spans.iter().map(|&span| within(&self.holders, family, span).count() as i64).sum()
+            spans.iter().map(|&span| within(&self.holders, span).count() as i64).sum()
         });
         let available = Family::BOTH.map(|family| {
             let avoids = pool.avoid_buggy_ips && family == Family::V4;
             let free = self.spans(pool, family).into_iter().map(|span| {
-                let taken: BTreeSet<IpAddr> = within(&self.holders, family, span)
-                    .chain(within(&self.nodes, family, span))
-                    .chain(within(&self.external, family, span))
+                let taken: BTreeSet<IpAddr> = within(&self.holders, span)
+                    .chain(within(&self.nodes, span))
+                    .chain(within(&self.external, span))
                     .filter(|&address| !(avoids && is_buggy(address)))
                     .collect();
-                span.size() - taken.len() as u128 - if avoids { span.buggy() } else { 0 }
+                spans::size(span) - taken.len() as u128 - if avoids { spans::buggy(span) } else { 0 }
             });
             i64::try_from(free.fold(0, u128::saturating_add)).unwrap_or(i64::MAX)
         });
@@ -170,8 +170,7 @@ impl<'a> Register<'a> {
     }
 }
 
-fn within<V>(map: &BTreeMap<IpAddr, V>, family: Family, span: Span) -> impl Iterator<Item = IpAddr> {
-    let [first, last] = [span.first, span.last].map(|number| spans::address(family, number));
+fn within<V>(map: &BTreeMap<IpAddr, V>, (first, last): Span) -> impl Iterator<Item = IpAddr> {
     map.range(first..=last).map(|(&address, _)| address)
 }
 

@@ -9,7 +9,7 @@ use podwire_model::balancer::{
 use podwire_model::settings::{BalancerSettings, Settings};
 use podwire_model::{Family, Kind, Name, ObjectName, ObjectRef, Problem};
 
-use crate::assign;
+use crate::update;
 
 #[derive(Debug, Default, Clone)]
 pub struct Resources(BTreeMap<ObjectRef, Resource>);
@@ -23,7 +23,7 @@ macro_rules! of_kind {
 impl Resources {
     /// Says whether that changed anything.
     pub fn set(&mut self, reference: ObjectRef, resource: Option<Resource>) -> bool {
-        assign(&mut self.0, reference, resource.clone()) != resource
+        update(&mut self.0, reference, resource)
     }
 
     /// All but those of MetalLB's that one of podwire's replaces. Of each kind, podwire's come first.
@@ -161,5 +161,5 @@ fn overreach(advertisement: &BgpAdvertisement, pool: &AddressPool) -> Option<(u8
 }
 
 fn problem(kind: Kind, name: &ObjectName, reason: &str, cause: String, fix: &str) -> Problem {
-    Problem { object: ObjectRef { kind, name: name.clone() }, reason: reason.into(), cause, fix: fix.into() }
+    ObjectRef::new(kind, name).problem(reason, cause, fix)
 }

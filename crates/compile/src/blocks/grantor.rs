@@ -13,7 +13,6 @@ use podwire_model::{Family, Kind, Name, ObjectName, ObjectRef, Problem};
 use super::map::BlockMap;
 use super::problem;
 use super::space::Taken;
-use crate::assign;
 use crate::cluster::Cluster;
 
 /// A step whose outcome the watch has not shown by then is taken again.
@@ -94,26 +93,17 @@ impl Grantor {
             Change::Remove(reference) => (reference, None),
             Change::Problems(..) => return false,
         };
-        let cluster = &mut self.cluster;
+        if let Some(Object::PodBlock(block)) = &object {
+            self.promised.remove(&block.range);
+        }
         match (object, kind) {
-            (Some(Object::Node(node)), _) => cluster.set_node(name.name, Some(node)),
-            (None, Kind::Node) => cluster.set_node(name.name, None),
-            (Some(Object::ServiceCidr(cidr)), _) => cluster.set_service_cidr(name.name, Some(cidr.ranges)),
-            (None, Kind::ServiceCIDR) => cluster.set_service_cidr(name.name, None),
-            (Some(Object::PodPool(pool)), _) => cluster.set_pod_pool(name.name, Some(*pool)),
-            (None, Kind::PodPool) => cluster.set_pod_pool(name.name, None),
-            (Some(Object::PodBlock(block)), _) => {
-                self.promised.remove(&block.range);
-                cluster.set_pod_block(name.name, Some(*block));
-            }
-            (None, Kind::PodBlock) => cluster.set_pod_block(name.name, None),
             (Some(Object::Service(service)), _) => {
                 self.service_addresses.insert(name, [service.cluster_ips, service.balancer_ips].concat());
             }
-            (None, Kind::Service) => _ = assign(&mut self.service_addresses, name, None),
-            _ => {}
+            (None, Kind::Service) => _ = self.service_addresses.remove(&name),
+            (object, _) => self.cluster.set_network(kind, name.name, object),
         }
-        cluster.network_changed
+        self.cluster.network_changed
     }
 
     pub fn was_granted(&mut self, range: IpNet) {

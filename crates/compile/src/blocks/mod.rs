@@ -17,8 +17,7 @@ mod space;
 mod supply;
 mod view;
 
-use podwire_model::blocks::{PodBlock, PodPool};
-use podwire_model::{Kind, Name, ObjectName, ObjectRef, Problem};
+use podwire_model::{Kind, ObjectRef, Problem};
 
 pub use self::grantor::{Grantor, Round, Step};
 pub use self::holder::Holder;
@@ -34,14 +33,6 @@ impl Compiler {
         &self.cluster.block_map
     }
 
-    pub(crate) fn set_pod_pool(&mut self, name: Name, pool: Option<PodPool>) {
-        self.cluster.set_pod_pool(name, pool);
-    }
-
-    pub(crate) fn set_pod_block(&mut self, name: Name, block: Option<PodBlock>) {
-        self.cluster.set_pod_block(name, block);
-    }
-
     /// Runs first in each compilation.
     pub(crate) fn compile_blocks(&mut self) {
         if self.cluster.network_changed {
@@ -53,6 +44,5 @@ impl Compiler {
 }
 
 fn problem(kind: Kind, name: &str, reason: &str, cause: String, fix: &str) -> Problem {
-    let object = ObjectRef { kind, name: ObjectName::global(name) };
-    Problem { object, reason: reason.into(), cause, fix: fix.into() }
+    ObjectRef::global(kind, name).problem(reason, cause, fix)
 }

@@ -1,10 +1,9 @@
 //! Which parts of a range are free. The work grows with what is taken, never with the size of the range.
 
 use std::iter;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
-use podwire_model::addr::overlap;
+use podwire_model::addr::{overlap, step};
 
 /// Disjoint, sorted, and with neighbours joined, so that a full pool is known as such at once.
 #[derive(Debug, Default, Clone)]
@@ -33,7 +32,7 @@ impl Taken {
     /// The first free block of `range` after `last`, or else from its start.
     pub fn next_free(&self, range: IpNet, prefix: u8, last: Option<IpNet>) -> Option<IpNet> {
         let block = |address| Some(IpNet::new(address, prefix).ok()?.trunc()).filter(|it| range.contains(it));
-        let after = |taken: IpNet| block(successor(taken.broadcast())?);
+        let after = |taken: IpNet| block(step(taken.broadcast(), 1)?);
         let search = |start: Option<IpNet>| {
             let skip = |&candidate: &IpNet| {
                 let taken = self.within(candidate).next()?;
@@ -52,11 +51,4 @@ impl Taken {
         blocks_in(range)
             - spoilt.0.iter().map(|&it| blocks_in(if it.contains(&range) { range } else { it })).sum::<u128>()
     }
-}
-
-fn successor(address: IpAddr) -> Option<IpAddr> {
-    Some(match address {
-        IpAddr::V4(address) => Ipv4Addr::from_bits(address.to_bits().checked_add(1)?).into(),
-        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits().checked_add(1)?).into(),
-    })
 }

@@ -51,11 +51,6 @@ impl BlockMap {
         self.pools.iter().map(|pool| &pool.spec)
     }
 
-    /// Whether there is a pool for all namespaces.
-    pub fn serves_all(&self) -> bool {
-        self.pools().any(|pool| pool.namespaces.is_none())
-    }
-
     pub fn usage(&self) -> Vec<Usage> {
         let usage = |pool: &Pool, family| {
             let name = &pool.spec.name;

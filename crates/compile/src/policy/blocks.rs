@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use ipnet::{IpNet, IpSub};
+use ipnet::IpNet;
 use podwire_model::cluster::Node;
 use podwire_model::gates::Block;
 use podwire_model::policy::Peer;
 use podwire_model::tables::Network;
 use podwire_model::{Family, Name, addr};
 
-type Span = (IpAddr, IpAddr);
+use crate::spans::{merged, span, without};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) enum BlockDefinition {
@@ -74,43 +74,4 @@ fn of_peers(peers: &[Peer], nodes: &BTreeMap<Name, Node>, network: &Network) -> 
     };
     let dns = network.dns_addresses.iter().any(|&it| written.contains(it) || has_all_pods(Family::of(it)));
     Block { spans: without(&merged(inside), &merged(outside)), dns }
-}
-
-fn span(range: IpNet) -> Span {
-    (range.network(), range.broadcast())
-}
-
-fn merged(spans: impl IntoIterator<Item = Span>) -> Vec<Span> {
-    let mut spans = Vec::from_iter(spans);
-    spans.sort_unstable();
-    spans.dedup_by(|next, kept| {
-        let joins = next.0 <= addr::offset(kept.1, 1);
-        if joins {
-            kept.1 = kept.1.max(next.1);
-        }
-        joins
-    });
-    spans
-}
-
-/// Both lists are [`merged`].
-fn without(spans: &[Span], holes: &[Span]) -> Vec<Span> {
-    let mut left = Vec::new();
-    for &(first, last) in spans {
-        let mut from = Some(first);
-        let holes = &holes[holes.partition_point(|hole| hole.1 < first)..];
-        for &(start, end) in holes.iter().take_while(|hole| hole.0 <= last) {
-            left.extend(from.filter(|&from| from < start).map(|from| (from, before(start))));
-            from = (end < last).then(|| addr::offset(end, 1));
-        }
-        left.extend(from.map(|from| (from, last)));
-    }
-    left
-}
-
-fn before(address: IpAddr) -> IpAddr {
-    match address {
-        IpAddr::V4(address) => address.saturating_sub(1u32).into(),
-        IpAddr::V6(address) => address.saturating_sub(1u128).into(),
-    }
 }

@@ -52,8 +52,8 @@ pub(super) struct Census {
 }
 
 impl Census {
-    pub fn knows_namespace(&self, name: &str) -> bool {
-        self.namespaces.contains_key(name)
+    pub fn known_namespace(&self, name: &str) -> Option<&Labels> {
+        self.namespaces.get(name)
     }
 
     pub fn namespace_labels(&self, name: &str) -> Labels {

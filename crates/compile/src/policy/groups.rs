@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use podwire_model::Protocol;
+use podwire_model::dns::dns_service;
 use podwire_model::gates::{Group, GroupEdit, Id, Member};
 use podwire_model::labels::Labels;
 use podwire_model::policy::{PodSelection, PortName};
@@ -48,7 +49,7 @@ impl GroupDefinition {
 
     /// The protocols over which it matches the pods that would serve the cluster's DNS without podwire.
     pub fn dns(&self, census: &Census) -> Vec<Protocol> {
-        let service = dns_address::service();
+        let service = dns_service();
         let labels = Labels::from_iter([("k8s-app", service.name)]);
         let selected = self.selects(&census.namespace_labels(&service.namespace), &labels);
         let ports = dns_address::PORT_NAMES

@@ -44,7 +44,7 @@ impl Entry {
     }
 
     fn problem(&self, reason: &str, cause: String, fix: &str) -> Problem {
-        Problem { object: self.policy.reference(), reason: reason.into(), cause, fix: fix.into() }
+        self.policy.reference().problem(reason, cause, fix)
     }
 }
 
