@@ -117,3 +117,17 @@ fn plain_manifests_are_marked_as_invented() {
     assert_eq!(facts.pods[0].workload, Owner::new("Deployment", "canary"));
     assert_eq!(facts.workloads[0].replicas, Some(1));
 }
+
+#[test]
+fn an_owner_that_no_object_could_be_is_passed_over() {
+    let facts = facts(&[&DUMP.replace("name: web-5c9,", "name: --server=elsewhere-5c9,")]);
+    let pod = facts.pods.iter().find(|pod| pod.name.name == "web-5c9-a").unwrap();
+    assert_eq!(pod.workload, Owner::new("Pod", "web-5c9-a"));
+}
+
+#[test]
+fn new_pods_may_outnumber_a_range_at_the_end_of_all_addresses() {
+    let dump = DUMP.replace("10.244.0.0/24", "255.255.255.252/30");
+    let facts = facts(&[&dump, &NEW.replace("spec: {template", "spec: {replicas: 4, template")]);
+    assert_eq!(facts.pods.iter().filter(|pod| pod.workload.name == "canary").count(), 4);
+}

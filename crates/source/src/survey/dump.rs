@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::IpAddr;
 
-use podwire_model::addr::offset;
+use podwire_model::addr::{offset, step};
 use podwire_model::blocks::CLAIM_ANNOTATION;
 use podwire_model::cluster::{Endpoint, EndpointPort, EndpointSlice};
 use podwire_model::facts::{BALANCING_KINDS, Facts, Gap, Node, Pod, Service, Slice, Source};
@@ -146,8 +146,10 @@ fn add_applied(facts: &mut Facts, mut applied: Facts) {
             }
         }
         for address in pod.addresses.iter_mut().filter(|_| !pod.host_network) {
-            while !taken.insert(*address) {
-                *address = offset(*address, 1);
+            while !taken.insert(*address)
+                && let Some(next) = step(*address, 1)
+            {
+                *address = next;
             }
         }
     }

@@ -9,19 +9,12 @@ use super::pod::{Ownership, Pod};
 use super::service::Reference;
 use super::{Collector, Texts};
 use crate::settings;
-use crate::wire::{Encoded, Field, Meta, Time};
+use crate::wire::{Described, Encoded, Field, Meta, Time};
 
 pub const AGENT_CONFIG_MAP: &str = "podwire-agent";
 pub const COREDNS_CONFIG_MAP: (&str, &str) = ("kube-system", "coredns");
 /// The reasons of the Events in which a kubelet says that it cannot set up a pod's network.
 pub const SANDBOX_REASONS: [&str; 2] = ["FailedCreatePodSandBox", "NetworkNotReady"];
-
-#[derive(Message, Deserialize)]
-#[serde(default)]
-struct Described {
-    #[prost(message, required, tag = "1")]
-    metadata: Meta,
-}
 
 pub(super) fn name_of(encoded: Encoded<'_>) -> ObjectName {
     let Meta { namespace, name, .. } = Meta::salvage(encoded);

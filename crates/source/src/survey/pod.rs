@@ -9,7 +9,7 @@ use prost::Message;
 use serde::Deserialize;
 
 use super::node::Condition;
-use crate::wire::{Meta, parse_address};
+use crate::wire::{Meta, is_name, parse_address};
 
 const ADDRESS_FLAGS: [&str; 3] = ["cluster-cidr", "service-cluster-ip-range", "node-cidr-mask-size"];
 
@@ -92,11 +92,7 @@ struct Port {
 
 impl Port {
     fn protocol(&self) -> Protocol {
-        match self.protocol.as_str() {
-            "UDP" => Protocol::Udp,
-            "SCTP" => Protocol::Sctp,
-            _ => Protocol::Tcp,
-        }
+        Protocol::named(&self.protocol).unwrap_or_default()
     }
 }
 
@@ -157,8 +153,11 @@ struct Waiting {
 }
 
 impl Ownership {
+    /// The API server takes any text for an owner's name, and fixes put that name into commands and manifests.
     pub fn controller(&self) -> Option<Owner> {
-        let found = self.owner_references.iter().find(|owner| owner.controller && owner.kind != "Node");
+        let counts =
+            |owner: &&OwnerReference| owner.controller && owner.kind != "Node" && is_name(&owner.name);
+        let found = self.owner_references.iter().find(counts);
         found.map(|owner| Owner::new(&owner.kind, &owner.name))
     }
 }

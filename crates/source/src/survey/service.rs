@@ -6,10 +6,9 @@ use podwire_model::facts::{self, ServiceKind, TargetPort};
 use podwire_model::{Name, ObjectName, cluster};
 use prost::Message;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::Texts;
-use crate::wire::{Meta, parse_address};
+use crate::wire::{BalancerStatus, Meta, NumberOrName, parse_address};
 
 const CONTROLLER: (&str, &str) =
     ("endpointslice.kubernetes.io/managed-by", "endpointslice-controller.k8s.io");
@@ -20,7 +19,7 @@ pub struct Service {
     #[prost(message, required, tag = "2")]
     spec: Spec,
     #[prost(message, required, tag = "3")]
-    status: Status,
+    status: BalancerStatus,
 }
 
 #[derive(Message, Deserialize)]
@@ -45,44 +44,6 @@ struct Port {
     name: String,
     #[prost(message, required, tag = "4")]
     target_port: NumberOrName,
-}
-
-#[derive(Message, Deserialize)]
-#[serde(from = "Value")]
-struct NumberOrName {
-    #[prost(int64, tag = "2")]
-    number: i64,
-    #[prost(string, tag = "3")]
-    name: String,
-}
-
-impl From<Value> for NumberOrName {
-    fn from(value: Value) -> NumberOrName {
-        NumberOrName { number: value.as_i64().unwrap_or(0), name: value.as_str().unwrap_or("").into() }
-    }
-}
-
-#[derive(Message, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Status {
-    #[prost(message, required, tag = "1")]
-    load_balancer: Balancer,
-}
-
-#[derive(Message, Deserialize)]
-#[serde(default)]
-struct Balancer {
-    #[prost(message, repeated, tag = "1")]
-    ingress: Vec<Ingress>,
-}
-
-#[derive(Message, Deserialize)]
-#[serde(default)]
-struct Ingress {
-    #[prost(string, tag = "1")]
-    ip: String,
-    #[prost(string, tag = "2")]
-    hostname: String,
 }
 
 impl Service {

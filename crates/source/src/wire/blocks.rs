@@ -16,7 +16,6 @@ const MAX_NAMESPACES: usize = 1000;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct PodPool {
-    metadata: Option<Meta>,
     spec: PoolSpec,
 }
 
@@ -32,10 +31,6 @@ struct PoolSpec {
 }
 
 impl Wire for PodPool {
-    fn take_meta(&mut self) -> Option<Meta> {
-        self.metadata.take()
-    }
-
     fn validate(self, meta: &Meta, check: &mut Check) -> Option<Object> {
         let PoolSpec { ranges, block_size, namespaces, namespace_selectors, unknown } = self.spec;
         let choices = namespaces.len() + namespace_selectors.len();
@@ -67,7 +62,6 @@ impl Wire for PodPool {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct PodBlock {
-    metadata: Option<Meta>,
     spec: BlockSpec,
 }
 
@@ -80,10 +74,6 @@ struct BlockSpec {
 }
 
 impl Wire for PodBlock {
-    fn take_meta(&mut self) -> Option<Meta> {
-        self.metadata.take()
-    }
-
     fn validate(self, meta: &Meta, check: &mut Check) -> Option<Object> {
         let range = check.range("spec.range", &self.spec.range)?;
         let (name, node) = (block_name(range), self.spec.node);

@@ -111,8 +111,7 @@ impl Check {
     pub fn refuse(&mut self, reason: &str, cause: String, fix: &str) {
         if self.problems.len() < MAX_PROBLEMS {
             let cause = shortened(&cause, MAX_CAUSE_CHARS);
-            let object = self.object.clone();
-            self.problems.push(Problem { object, reason: reason.into(), cause, fix: fix.into() });
+            self.problems.push(self.object.clone().problem(reason, cause, fix));
         }
     }
 
@@ -228,15 +227,11 @@ impl Check {
     }
 
     pub fn protocol(&mut self, field: &str, text: &str) -> Option<Protocol> {
-        match text {
-            "" | "TCP" => Some(Protocol::Tcp),
-            "UDP" => Some(Protocol::Udp),
-            "SCTP" => Some(Protocol::Sctp),
-            _ => {
-                self.unknown(field, text, "TCP, UDP or SCTP");
-                None
-            }
+        let protocol = Protocol::named(text);
+        if protocol.is_none() {
+            self.unknown(field, text, "TCP, UDP or SCTP");
         }
+        protocol
     }
 
     pub fn unknown(&mut self, field: &str, text: &str, choices: &str) {

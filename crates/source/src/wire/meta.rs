@@ -32,6 +32,14 @@ pub struct Meta {
     annotations: BTreeMap<String, Vec<u8>>,
 }
 
+/// Any object, as far as its metadata go.
+#[derive(Message, Deserialize)]
+#[serde(default)]
+pub struct Described {
+    #[prost(message, required, tag = "1")]
+    pub metadata: Meta,
+}
+
 impl Meta {
     /// In seconds since 1970.
     pub fn created(&self) -> i64 {
@@ -95,16 +103,9 @@ impl TryFrom<String> for Time {
 
 #[derive(Message, Deserialize)]
 #[serde(default)]
-pub struct Namespace {
-    #[prost(message, tag = "1")]
-    metadata: Option<Meta>,
-}
+pub struct Namespace {}
 
 impl Wire for Namespace {
-    fn take_meta(&mut self) -> Option<Meta> {
-        self.metadata.take()
-    }
-
     fn validate(self, meta: &Meta, _: &mut Check) -> Option<Object> {
         let labels = meta.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         Some(Object::Namespace(cluster::Namespace {

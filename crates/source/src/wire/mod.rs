@@ -6,6 +6,7 @@
 mod balancer;
 mod blocks;
 mod check;
+mod common;
 mod field;
 pub mod gateway;
 mod ingress;
@@ -25,10 +26,12 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use self::balancer::Custom;
+pub(crate) use self::check::is_name;
 use self::check::{Check, Unknown};
 pub use self::check::{MTU_RANGE, parse_address, parse_range};
+pub(crate) use self::common::{BalancerStatus, NumberOrName};
 pub(crate) use self::field::Field;
-pub(crate) use self::meta::{Meta, Time};
+pub(crate) use self::meta::{Described, Meta, Time};
 
 /// The API groups of podwire's resources and of MetalLB's.
 pub const GROUP: &str = "podwire.io";
@@ -82,7 +85,7 @@ pub(crate) fn read(kind: Kind, encoded: Encoded<'_>) -> Reading {
         Kind::Node => read_as::<node::Node>(kind, encoded),
         Kind::Namespace => read_as::<meta::Namespace>(kind, encoded),
         Kind::Pod => read_as::<pod::Pod>(kind, encoded),
-        Kind::Service => validate(kind, encoded, service::Service::decode(encoded)),
+        Kind::Service => validate(kind, encoded, |meta| service::Service::decode(meta, encoded)),
         Kind::EndpointSlice => read_as::<slice::EndpointSlice>(kind, encoded),
         Kind::ServiceCIDR => read_as::<service_cidr::ServiceCidr>(kind, encoded),
         Kind::NetworkPolicy => read_as::<policy::NetworkPolicy>(kind, encoded),
@@ -119,7 +122,6 @@ trait Wire {
     /// What holds while an object cannot be read.
     const MEANWHILE: &str = "the object is left out";
 
-    fn take_meta(&mut self) -> Option<Meta>;
     fn validate(self, meta: &Meta, check: &mut Check) -> Option<Object>;
 
     /// Takes the place of an object that cannot be read, where leaving it out would be unsafe.
@@ -132,11 +134,11 @@ fn read_as<T: Wire + prost::Message + DeserializeOwned + Default>(
     kind: Kind,
     encoded: Encoded<'_>,
 ) -> Reading {
-    validate::<T>(kind, encoded, decode(encoded))
+    validate::<T>(kind, encoded, |_| decode(encoded))
 }
 
 fn read_custom<T: Wire + DeserializeOwned>(kind: Kind, encoded: Encoded<'_>) -> Reading {
-    validate::<T>(kind, encoded, decode_json(encoded))
+    validate::<T>(kind, encoded, |_| decode_json(encoded))
 }
 
 pub(crate) fn decode<T: prost::Message + DeserializeOwned + Default>(
@@ -148,10 +150,14 @@ pub(crate) fn decode<T: prost::Message + DeserializeOwned + Default>(
     }
 }
 
-fn validate<T: Wire>(kind: Kind, encoded: Encoded<'_>, mut decoded: Result<T, String>) -> Reading {
-    let meta = match &mut decoded {
-        Ok(wire) => wire.take_meta().unwrap_or_default(),
-        Err(_) => Meta::salvage(encoded),
+fn validate<T: Wire>(
+    kind: Kind,
+    encoded: Encoded<'_>,
+    body: impl FnOnce(&Meta) -> Result<T, String>,
+) -> Reading {
+    let (decoded, meta) = match decode(encoded) {
+        Ok(Described { metadata }) => (body(&metadata), metadata),
+        Err(cause) => (Err(cause), Meta::salvage(encoded)),
     };
     let mut check = Check::new(ObjectRef { kind, name: object_name(kind, &meta) });
     let object = match decoded {

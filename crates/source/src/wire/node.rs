@@ -17,8 +17,6 @@ const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 #[derive(Message, Deserialize)]
 #[serde(default)]
 pub struct Node {
-    #[prost(message, tag = "1")]
-    metadata: Option<Meta>,
     #[prost(message, required, tag = "2")]
     spec: Spec,
     #[prost(message, required, tag = "3")]
@@ -83,12 +81,8 @@ impl Status {
 }
 
 impl Wire for Node {
-    fn take_meta(&mut self) -> Option<Meta> {
-        self.metadata.take()
-    }
-
     fn validate(self, meta: &Meta, check: &mut Check) -> Option<Object> {
-        let Node { spec, status, .. } = self;
+        let Node { spec, status } = self;
         let addresses = status.addresses("InternalIP").chain(status.addresses("ExternalIP"));
         Some(Object::Node(cluster::Node {
             name: meta.name.as_str().into(),

@@ -13,8 +13,6 @@ const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 #[derive(Message, Deserialize)]
 #[serde(default)]
 pub struct Pod {
-    #[prost(message, tag = "1")]
-    metadata: Option<Meta>,
     #[prost(message, required, tag = "2")]
     spec: Spec,
     #[prost(message, required, tag = "3")]
@@ -75,12 +73,8 @@ struct PodIp {
 }
 
 impl Wire for Pod {
-    fn take_meta(&mut self) -> Option<Meta> {
-        self.metadata.take()
-    }
-
     fn validate(self, meta: &Meta, check: &mut Check) -> Option<Object> {
-        let Pod { spec, status: Status { phase, pod_ip, pod_ips }, .. } = self;
+        let Pod { spec, status: Status { phase, pod_ip, pod_ips } } = self;
         // A finished pod still shows its address, which another pod may have by now.
         if phase == "Succeeded" || phase == "Failed" {
             return None;

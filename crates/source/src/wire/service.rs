@@ -10,6 +10,7 @@ use serde::Deserialize;
 
 use super::balancer::request::Request;
 use super::check::{Quoted, parse_address, parse_range, plural_or_singular};
+use super::common::{Balancer, BalancerStatus};
 use super::gateway::{Marked, notes};
 use super::{Check, Encoded, Meta, Wire, decode};
 
@@ -25,12 +26,10 @@ pub struct Service {
 #[derive(Message, Deserialize)]
 #[serde(default)]
 struct Common {
-    #[prost(message, tag = "1")]
-    metadata: Option<Meta>,
     #[prost(message, required, tag = "2")]
     spec: Spec,
     #[prost(message, required, tag = "3")]
-    status: Status,
+    status: BalancerStatus,
 }
 
 #[derive(Message, Deserialize)]
@@ -95,47 +94,18 @@ struct ClientIpConfig {
     timeout_seconds: Option<i32>,
 }
 
-#[derive(Message, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Status {
-    #[prost(message, required, tag = "1")]
-    load_balancer: Balancer,
-}
-
-#[derive(Message, Deserialize)]
-#[serde(default)]
-struct Balancer {
-    #[prost(message, repeated, tag = "1")]
-    ingress: Vec<Ingress>,
-}
-
-#[derive(Message, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Ingress {
-    #[prost(string, tag = "1")]
-    ip: String,
-    #[prost(string, tag = "2")]
-    hostname: String,
-    #[prost(string, tag = "3")]
-    ip_mode: String,
-}
-
 impl Service {
-    pub fn decode(encoded: Encoded<'_>) -> Result<Service, String> {
+    pub fn decode(meta: &Meta, encoded: Encoded<'_>) -> Result<Service, String> {
         let common: Common = decode(encoded)?;
         let request = (common.spec.r#type == "LoadBalancer").then(|| decode(encoded)).transpose()?;
-        let marked = Marked::decode(common.metadata.as_ref(), encoded);
+        let marked = Marked::decode(meta, encoded);
         Ok(Service { common, request, marked })
     }
 }
 
 impl Wire for Service {
-    fn take_meta(&mut self) -> Option<Meta> {
-        self.common.metadata.take()
-    }
-
     fn validate(self, meta: &Meta, check: &mut Check) -> Option<Object> {
-        let Service { common: Common { spec, status, .. }, request, marked } = self;
+        let Service { common: Common { spec, status }, request, marked } = self;
         check.label("metadata.name", &meta.name)?;
         let has_node_ports = match spec.r#type.as_str() {
             "" | "ClusterIP" | "ExternalName" => false,

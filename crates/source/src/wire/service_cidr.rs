@@ -9,8 +9,6 @@ use super::{Check, Meta, Wire};
 #[derive(Message, Deserialize)]
 #[serde(default)]
 pub struct ServiceCidr {
-    #[prost(message, tag = "1")]
-    metadata: Option<Meta>,
     #[prost(message, required, tag = "2")]
     spec: Spec,
 }
@@ -23,10 +21,6 @@ struct Spec {
 }
 
 impl Wire for ServiceCidr {
-    fn take_meta(&mut self) -> Option<Meta> {
-        self.metadata.take()
-    }
-
     fn validate(self, meta: &Meta, check: &mut Check) -> Option<Object> {
         let ranges = self.spec.cidrs.iter().filter_map(|text| check.range("spec.cidrs", text)).collect();
         Some(Object::ServiceCidr(cluster::ServiceCidr { name: meta.name.as_str().into(), ranges }))

@@ -13,8 +13,6 @@ const TRIGGER_ANNOTATION: &str = "endpoints.kubernetes.io/last-change-trigger-ti
 #[derive(Message, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct EndpointSlice {
-    #[prost(message, tag = "1")]
-    metadata: Option<Meta>,
     #[prost(message, repeated, tag = "2")]
     endpoints: Vec<Endpoint>,
     #[prost(message, repeated, tag = "3")]
@@ -77,10 +75,6 @@ struct Port {
 }
 
 impl Wire for EndpointSlice {
-    fn take_meta(&mut self) -> Option<Meta> {
-        self.metadata.take()
-    }
-
     fn validate(self, meta: &Meta, check: &mut Check) -> Option<Object> {
         let service = meta.labels.get(SERVICE_LABEL).filter(|name| !name.is_empty())?;
         let family = match self.address_type.as_str() {

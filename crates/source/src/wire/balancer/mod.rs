@@ -27,7 +27,6 @@ const LEFT_OUT: &str = "until then the object is left out";
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Custom<S> {
-    metadata: Option<Meta>,
     spec: S,
 }
 
@@ -36,10 +35,6 @@ pub trait Spec {
 }
 
 impl<S: Spec> Wire for Custom<S> {
-    fn take_meta(&mut self) -> Option<Meta> {
-        self.metadata.take()
-    }
-
     fn validate(self, meta: &Meta, check: &mut Check) -> Option<Object> {
         self.spec.read(meta, check).map(|resource| Object::Balancing(Box::new(resource)))
     }

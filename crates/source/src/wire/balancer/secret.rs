@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::ByteString;
 use podwire_model::balancer::{Password, PeerSecret, Resource};
 use podwire_model::cluster::Object;
 use prost::Message;
 use serde::Deserialize;
-use serde::de::Error;
 
 use super::leave_out;
+use crate::wire::common::base64;
 use crate::wire::{Check, Meta, Wire};
 
 const KEY: &str = "password";
@@ -20,23 +19,12 @@ const MAX_BYTES: usize = 80;
 #[prost(skip_debug)]
 #[serde(default)]
 pub struct Secret {
-    #[prost(message, tag = "1")]
-    metadata: Option<Meta>,
     #[prost(btree_map = "string, bytes", tag = "2")]
     #[serde(deserialize_with = "base64")]
     data: BTreeMap<String, Vec<u8>>,
 }
 
-fn base64<'de, D: serde::Deserializer<'de>>(input: D) -> Result<BTreeMap<String, Vec<u8>>, D::Error> {
-    let data = BTreeMap::<String, ByteString>::deserialize(input).map_err(|_| Error::custom("not base64"))?;
-    Ok(data.into_iter().map(|(key, ByteString(bytes))| (key, bytes)).collect())
-}
-
 impl Wire for Secret {
-    fn take_meta(&mut self) -> Option<Meta> {
-        self.metadata.take()
-    }
-
     fn validate(self, _: &Meta, check: &mut Check) -> Option<Object> {
         let Some(bytes) = self.data.get(KEY) else {
             let cause = format!("it has no key {KEY}");

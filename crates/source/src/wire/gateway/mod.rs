@@ -47,13 +47,12 @@ pub(super) fn read(kind: Kind, encoded: Encoded<'_>) -> Reading {
 }
 
 fn read_as<S: Spec>(kind: Kind, encoded: Encoded<'_>) -> Reading {
-    validate(kind, encoded, decode_json(encoded).map(|written: Written<S>| (kind, written)))
+    validate(kind, encoded, |_| decode_json(encoded).map(|written: Written<S>| (kind, written)))
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Written<S: Default> {
-    metadata: Option<Meta>,
     spec: S,
 }
 
@@ -62,10 +61,6 @@ trait Spec: Default + DeserializeOwned {
 }
 
 impl<S: Spec> Wire for (Kind, Written<S>) {
-    fn take_meta(&mut self) -> Option<Meta> {
-        self.1.metadata.take()
-    }
-
     fn validate(self, meta: &Meta, check: &mut Check) -> Option<Object> {
         let (kind, written) = self;
         let resource = written.spec.read(ObjectRef { kind, name: check.name() }, meta.created());

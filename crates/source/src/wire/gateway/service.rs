@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::wire::check::is_name;
-use crate::wire::{Encoded, Meta, decode, parse_address};
+use crate::wire::{BalancerStatus, Encoded, Meta, NumberOrName, decode, parse_address};
 
 /// The label of a Gateway's Service, with the version of what is written here.
 pub const FORMAT: (&str, &str) = ("podwire.io/gateway-service", "1");
@@ -46,7 +46,7 @@ pub struct Marked {
     #[prost(message, required, tag = "2")]
     spec: Spec,
     #[prost(message, required, tag = "3")]
-    status: Status,
+    status: BalancerStatus,
 }
 
 #[derive(Message, Deserialize)]
@@ -67,49 +67,12 @@ struct Port {
     #[prost(uint32, tag = "3")]
     port: u32,
     #[prost(message, required, tag = "4")]
-    target_port: Target,
-}
-
-/// Zero for a name.
-#[derive(Message, Deserialize)]
-#[serde(from = "Value")]
-struct Target {
-    #[prost(uint64, tag = "2")]
-    number: u64,
-}
-
-impl From<Value> for Target {
-    fn from(value: Value) -> Target {
-        Target { number: value.as_u64().unwrap_or_default() }
-    }
-}
-
-#[derive(Message, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Status {
-    #[prost(message, required, tag = "1")]
-    load_balancer: Balancer,
-}
-
-#[derive(Message, Deserialize)]
-#[serde(default)]
-struct Balancer {
-    #[prost(message, repeated, tag = "1")]
-    ingress: Vec<Address>,
-}
-
-#[derive(Message, Deserialize)]
-#[serde(default)]
-struct Address {
-    #[prost(string, tag = "1")]
-    ip: String,
-    #[prost(string, tag = "2")]
-    hostname: String,
+    target_port: NumberOrName,
 }
 
 impl Marked {
-    pub fn decode(meta: Option<&Meta>, encoded: Encoded<'_>) -> Option<Marked> {
-        meta?.labels.get(FORMAT.0).filter(|&version| version == FORMAT.1)?;
+    pub fn decode(meta: &Meta, encoded: Encoded<'_>) -> Option<Marked> {
+        meta.labels.get(FORMAT.0).filter(|&version| version == FORMAT.1)?;
         decode(encoded).ok()
     }
 

@@ -15,6 +15,7 @@ use serde::Deserialize;
 
 pub use self::secret::Secret;
 use super::check::{Quoted, is_name};
+use super::common::{BalancerAddress, BalancerStatus};
 use super::{Check, Meta, Wire};
 
 const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
@@ -23,12 +24,10 @@ const DEFAULT_ANNOTATION: &str = "ingressclass.kubernetes.io/is-default-class";
 #[derive(Message, Deserialize)]
 #[serde(default)]
 pub struct Ingress {
-    #[prost(message, tag = "1")]
-    metadata: Option<Meta>,
     #[prost(message, required, tag = "2")]
     spec: Spec,
     #[prost(message, required, tag = "3")]
-    status: Status,
+    status: BalancerStatus,
 }
 
 #[derive(Message, Deserialize)]
@@ -120,33 +119,8 @@ struct Port {
 }
 
 #[derive(Message, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Status {
-    #[prost(message, required, tag = "1")]
-    load_balancer: Balancer,
-}
-
-#[derive(Message, Deserialize)]
-#[serde(default)]
-struct Balancer {
-    #[prost(message, repeated, tag = "1")]
-    ingress: Vec<Address>,
-}
-
-#[derive(Message, Deserialize)]
-#[serde(default)]
-struct Address {
-    #[prost(string, tag = "1")]
-    ip: String,
-    #[prost(string, tag = "2")]
-    hostname: String,
-}
-
-#[derive(Message, Deserialize)]
 #[serde(default)]
 pub struct Class {
-    #[prost(message, tag = "1")]
-    metadata: Option<Meta>,
     #[prost(message, required, tag = "2")]
     spec: ClassSpec,
 }
@@ -165,15 +139,6 @@ impl From<JsonRule> for Rule {
 }
 
 impl Wire for Ingress {
-    /// The annotations look for Secrets in its namespace, which a manifest may leave out.
-    fn take_meta(&mut self) -> Option<Meta> {
-        let mut meta = self.metadata.take()?;
-        if meta.namespace.is_empty() {
-            meta.namespace = "default".into();
-        }
-        Some(meta)
-    }
-
     fn validate(self, meta: &Meta, check: &mut Check) -> Option<Object> {
         let Spec { default_backend, tls, rules, ingress_class_name } = self.spec;
         let class = match (ingress_class_name.as_str(), meta.annotation(CLASS_ANNOTATION)) {
@@ -181,7 +146,7 @@ impl Wire for Ingress {
             ("", Some(name)) => ClassChoice::Annotation(name.into()),
             (name, _) => ClassChoice::Field(name.into()),
         };
-        let address = |it: &Address| Name::from(if it.ip.is_empty() { &it.hostname } else { &it.ip });
+        let address = |it: &BalancerAddress| Name::from(if it.ip.is_empty() { &it.hostname } else { &it.ip });
         let ingress = ingress::Ingress {
             name: check.name(),
             created: meta.created(),
@@ -276,10 +241,6 @@ fn host(field: &str, text: &str, check: &mut Check) -> Option<HostPattern> {
 }
 
 impl Wire for Class {
-    fn take_meta(&mut self) -> Option<Meta> {
-        self.metadata.take()
-    }
-
     fn validate(self, meta: &Meta, _: &mut Check) -> Option<Object> {
         Some(Object::Http(Box::new(Resource::Class(ingress::IngressClass {
             name: meta.name.as_str().into(),

@@ -21,7 +21,6 @@ const MAX_RULE_NAME_CHARS: usize = 100;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct ClusterNetworkPolicy {
-    metadata: Option<Meta>,
     spec: Spec,
 }
 
@@ -125,10 +124,6 @@ fn not_one(field: &str, count: usize, fix: &'static str) -> Fault {
 
 impl Wire for ClusterNetworkPolicy {
     const MEANWHILE: &str = "the pods that it may select are denied everything";
-
-    fn take_meta(&mut self) -> Option<Meta> {
-        self.metadata.take()
-    }
 
     fn validate(self, _: &Meta, check: &mut Check) -> Option<Object> {
         let mut faults = Faults::default();

@@ -11,9 +11,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::cluster::Unknown;
-use super::network::{Peer, Written};
+use super::network::Peer;
 use super::selector::LabelSelector;
 use super::{Fault, Faults, numbered, port_name, port_number, usable};
+use crate::wire::common::Written;
 use crate::wire::{Check, Encoded, Meta, Wire};
 
 const MAX_PORTS: usize = 64;
@@ -27,7 +28,6 @@ const ALL_CLOSED: &str = "every TCP port of the pods that it may select is close
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct HttpPolicy {
-    metadata: Option<Meta>,
     spec: Spec,
 }
 
@@ -70,10 +70,6 @@ struct Path {
 
 impl Wire for HttpPolicy {
     const MEANWHILE: &str = "it closes every port that it may select";
-
-    fn take_meta(&mut self) -> Option<Meta> {
-        self.metadata.take()
-    }
 
     fn validate(self, _: &Meta, check: &mut Check) -> Option<Object> {
         let mut faults = Faults::default();

@@ -10,13 +10,11 @@ use serde::Deserialize;
 
 use super::selector::LabelSelector;
 use super::{Draft, Fault, Faults, last_port, numbered, port_name, port_number, range, rules};
-use crate::wire::{Check, Encoded, Field, Meta, Wire};
+use crate::wire::{Check, Encoded, Field, Meta, NumberOrName, Wire};
 
 #[derive(Message, Deserialize)]
 #[serde(default)]
 pub struct NetworkPolicy {
-    #[prost(message, tag = "1")]
-    metadata: Option<Meta>,
     #[prost(message, required, tag = "2")]
     spec: Spec,
 }
@@ -75,39 +73,8 @@ struct RulePort {
     end_port: Option<i32>,
 }
 
-#[derive(Message, Deserialize)]
-#[serde(from = "Written")]
-struct NumberOrName {
-    #[prost(bool, tag = "1")]
-    is_name: bool,
-    #[prost(int32, tag = "2")]
-    number: i32,
-    #[prost(string, tag = "3")]
-    name: String,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "expected a port's number or name")]
-pub(super) enum Written {
-    Number(i32),
-    Name(String),
-}
-
-impl From<Written> for NumberOrName {
-    fn from(written: Written) -> NumberOrName {
-        match written {
-            Written::Number(number) => NumberOrName { is_name: false, number, name: String::new() },
-            Written::Name(name) => NumberOrName { is_name: true, number: 0, name },
-        }
-    }
-}
-
 impl Wire for NetworkPolicy {
     const MEANWHILE: &str = "it isolates every pod that it may select, and allows nothing";
-
-    fn take_meta(&mut self) -> Option<Meta> {
-        self.metadata.take()
-    }
 
     fn validate(self, _: &Meta, check: &mut Check) -> Option<Object> {
         let mut faults = Faults::default();
@@ -221,12 +188,8 @@ impl RulePort {
     fn read(&self, field: &str) -> Result<Port, Fault> {
         let [at_protocol, at_port, at_end] =
             ["protocol", "port", "endPort"].map(|key| format!("{field}.{key}"));
-        let protocol = match self.protocol.as_str() {
-            "" | "TCP" => Protocol::Tcp,
-            "UDP" => Protocol::Udp,
-            "SCTP" => Protocol::Sctp,
-            other => return Err(Fault::value("UnknownValue", &at_protocol, other, "use TCP, UDP or SCTP")),
-        };
+        let unknown = || Fault::value("UnknownValue", &at_protocol, &self.protocol, "use TCP, UDP or SCTP");
+        let protocol = Protocol::named(&self.protocol).ok_or_else(unknown)?;
         let port = match &self.port {
             Some(NumberOrName { is_name: false, number, .. }) => {
                 let first = port_number(&at_port, *number)?;
