@@ -5,6 +5,7 @@ mod yaml;
 use std::fmt::Display;
 
 use podwire_model::ObjectName;
+use podwire_model::cluster::ServicePort;
 use podwire_model::facts::{Phase, Pod};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -39,8 +40,11 @@ impl Fix {
 
     /// `kubectl VERB KIND NAME REST...`, in the object's namespace if it has one.
     pub fn kubectl(summary: impl Display, verb: &str, kind: &str, object: &ObjectName, rest: &[&str]) -> Fix {
+        // By itself, a name that begins with a dash would be an option.
+        let joined = format!("{kind}/{}", object.name);
+        let named = if object.name.starts_with('-') { vec![&*joined] } else { vec![kind, &object.name] };
         let namespace = ["-n", &object.namespace].into_iter().filter(|_| !object.namespace.is_empty());
-        let words = [verb, kind, &object.name].into_iter().chain(rest.iter().copied());
+        let words = [verb].into_iter().chain(named).chain(rest.iter().copied());
         Fix::command(summary, ["kubectl"].into_iter().chain(namespace).chain(words))
     }
 
@@ -89,7 +93,28 @@ impl Fix {
     /// Sets one of the chart's values, given as `KEY=VALUE`, in a release made as the manual makes it.
     pub fn helm(summary: impl Display, setting: &str) -> Fix {
         let upgrade = "helm upgrade podwire charts/podwire -n kube-system --reuse-values --set";
-        Fix::command(summary, upgrade.split(' ').chain([setting]))
+        // After a comma, Helm would read a second setting.
+        let setting = setting.replace('\\', r"\\").replace(',', r"\,");
+        Fix::command(summary, upgrade.split(' ').chain([&*setting]))
+    }
+
+    /// Leaves only the words, unless the names of the firewall's table and chain are plain. `nft` reads its
+    /// arguments as a script, in which an odd name would be more than a name.
+    pub fn for_chain(self, table: &str, chain: &str) -> Fix {
+        let plain = |word: &str| word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+        if plain(table) && plain(chain) { self } else { Fix::words(self.summary) }
+    }
+
+    /// `at` is the place of the slice's port.
+    pub fn rename_slice_port(slice: &ObjectName, at: usize, port: &ServicePort) -> Fix {
+        let set = |field, value| json!({"op": "add", "path": format!("/ports/{at}/{field}"), "value": value});
+        let patch = json!([set("name", json!(port.name)), set("protocol", json!(port.protocol))]);
+        Fix::patch(
+            "give the slice's port the name and protocol of the Service's",
+            "endpointslice",
+            slice,
+            patch,
+        )
     }
 }
 
@@ -106,6 +131,20 @@ pub fn quote(word: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_word_is_more_than_data_to_the_program_that_gets_it() {
+        let name = ObjectName::new("shop", "--server=elsewhere");
+        assert_eq!(
+            Fix::kubectl("", "describe", "job", &name, &[]).commands,
+            ["kubectl -n shop describe job/--server=elsewhere"]
+        );
+        let helm = Fix::helm("", r"cni.binDir=/a\,image.tag=b");
+        assert!(helm.commands[0].ends_with(r"--set 'cni.binDir=/a\\\,image.tag=b'"), "{helm:?}");
+        let nft = Fix::command("", ["nft"]);
+        assert_eq!(nft.clone().for_chain("filter", "ufw-user-input"), nft);
+        assert!(nft.for_chain("filter", "in; flush ruleset").commands.is_empty());
+    }
 
     #[test]
     fn a_shell_reads_each_word_back_as_it_was() {

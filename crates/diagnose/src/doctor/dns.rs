@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
 
 use podwire_compile::judge::{Attempt, Cause, judge};
-use podwire_model::dns::DNS_PORT;
+use podwire_model::dns::{DNS_PORT, dns_service};
 use podwire_model::facts::{DnsPolicy, Pod};
 use podwire_model::gates::Outcome;
 use podwire_model::labels::NAMESPACE_NAME;
@@ -61,9 +61,7 @@ fn corefile(patient: &Patient, book: &mut Casebook) {
     if patient.has_podwire && patient.settings_or_default().dns.enabled {
         return;
     }
-    let own = patient
-        .service(&ObjectName::new("kube-system", "kube-dns"))
-        .map_or(&[][..], |service| &service.cluster_ips);
+    let own = patient.service(&dns_service()).map_or(&[][..], |service| &service.cluster_ips);
     let forwards = patient
         .corefile
         .iter()
@@ -94,7 +92,7 @@ fn blocked<'a>(patient: &Patient, book: &mut Casebook, pods: impl Iterator<Item 
     let tables = &patient.tables.policy;
     let servers: Vec<IpAddr> = match &tables.dns_addresses[..] {
         [] => patient
-            .slices_of(&ObjectName::new("kube-system", "kube-dns"))
+            .slices_of(&dns_service())
             .flat_map(|slice| &slice.endpoints)
             .map(|it| it.address)
             .take(8)

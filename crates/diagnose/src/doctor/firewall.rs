@@ -202,9 +202,7 @@ impl Drop<'_> {
         if name == "firewalld" {
             fix.then(["firewall-cmd", "--reload"]);
         }
-        // nft reads its arguments as a script, in which an odd name would be more than a name.
-        let plain = |word: &str| word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
-        if plain(name) && plain(self.base) { fix } else { Fix::words(fix.summary) }
+        fix.for_chain(name, self.base)
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 use podwire_model::inspection::{Inspection, Route};
-use podwire_model::{Family, Name};
+use podwire_model::{Family, Kind, Name, ObjectRef};
 
 use super::addresses::live_leases;
 use super::casebook::Casebook;
@@ -140,7 +140,7 @@ fn to_peers(
     if patient.status(node).is_some_and(|status| !status.ready) {
         return;
     }
-    let is_routed = |peer: &Name| !patient.tables.problems.contains_key(&node_reference(peer));
+    let is_routed = |peer: &Name| !patient.tables.problems.contains_key(&ObjectRef::global(Kind::Node, peer));
     for (&range, &peer) in
         ranges.iter().filter(|&(&range, &peer)| peer != node && routable(range) && is_routed(peer))
     {
@@ -174,13 +174,6 @@ fn to_peers(
                 finding.seen(format_args!("{peer} has {range}, and {}", instead(covering(routes, range)))),
             );
         }
-    }
-}
-
-fn node_reference(name: &Name) -> podwire_model::ObjectRef {
-    podwire_model::ObjectRef {
-        kind: podwire_model::Kind::Node,
-        name: podwire_model::ObjectName::global(name.clone()),
     }
 }
 

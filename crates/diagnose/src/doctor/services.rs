@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use podwire_model::dns::dns_service;
 use podwire_model::facts::{BALANCING_KINDS, Service, ServiceKind};
 use podwire_model::{Kind, ObjectName};
 
@@ -37,11 +38,10 @@ pub fn check(patient: &Patient, book: &mut Casebook) {
 }
 
 fn has_backends(patient: &Patient, service: &Service) -> bool {
-    let is = |namespace, name| service.name == ObjectName::new(namespace, name);
+    let is_dns = service.name == dns_service();
     // Agents answer on this one's address themselves, and a simulation has only invented these two.
-    let answered =
-        is("kube-system", "kube-dns") && patient.has_podwire && patient.settings_or_default().dns.enabled;
-    let stand_in = (is("kube-system", "kube-dns") || is("default", "kubernetes"))
+    let answered = is_dns && patient.has_podwire && patient.settings_or_default().dns.enabled;
+    let stand_in = (is_dns || service.name == ObjectName::new("default", "kubernetes"))
         && (service.invented && patient.origin(Kind::Service, &service.name).is_none()
             || service.selector.is_empty());
     service.kind != ServiceKind::ExternalName && !answered && !stand_in

@@ -5,7 +5,6 @@ use std::net::IpAddr;
 
 use podwire_model::facts::{Pod, Service, Slice};
 use podwire_model::{Family, Kind, Name};
-use serde_json::json;
 
 use super::{Fault, Finding, Patient};
 use crate::Fix;
@@ -25,17 +24,7 @@ pub fn port_names(service: &Service, slices: &[&Slice]) -> Option<Finding> {
         Some((slice, slice.ports.iter().position(|port| is_spare(&port.name, port.protocol))?))
     });
     let fix = match spare {
-        Some((slice, at)) => {
-            let set = |field: &str, value: String| json!({"op": "add", "path": format!("/ports/{at}/{field}"), "value": value});
-            let patch =
-                json!([set("name", lacking.name.to_string()), set("protocol", lacking.protocol.to_string())]);
-            Fix::patch(
-                "give the slice's port the name and protocol of the Service's",
-                "endpointslice",
-                &slice.name,
-                patch,
-            )
-        }
+        Some((slice, at)) => Fix::rename_slice_port(&slice.name, at, lacking),
         None => Fix::words(format_args!(
             "add a {} port named {:?} to its EndpointSlice",
             lacking.protocol, lacking.name

@@ -1,11 +1,11 @@
 //! Ranges that share addresses, and what an operator would see of it.
 
-use podwire_model::addr::overlap;
+use podwire_model::addr::{number, overlap};
 use podwire_model::plan::{AddressPlan, Installer, Range, Role, Usage};
 
 use super::advice::{must_move, relocate};
 use super::capacity::{Count, prefix};
-use super::space::{self, DOCKER, RESERVED, number};
+use super::space::{self, DOCKER, RESERVED};
 use super::{Evidence, Finding, Severity, noun};
 
 pub(super) fn find(plan: &AddressPlan) -> Vec<Finding> {

@@ -3,8 +3,9 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
+use podwire_model::Family;
+use podwire_model::addr::{self, number};
 use podwire_model::plan::Role;
-use podwire_model::{Family, addr};
 
 /// No host can be reached at these in the ordinary way.
 pub const RESERVED: [(IpNet, &str); 8] = [
@@ -63,13 +64,6 @@ pub fn bits_for(count: u128) -> u8 {
     count.checked_next_power_of_two().map_or(128, |power| power.ilog2() as u8)
 }
 
-pub fn number(address: IpAddr) -> u128 {
-    match address {
-        IpAddr::V4(address) => address.to_bits().into(),
-        IpAddr::V6(address) => address.to_bits(),
-    }
-}
-
 /// IPv6 pods often have global addresses on purpose, so only IPv4 counts.
 pub fn is_public(range: IpNet) -> bool {
     Family::of_range(range) == Family::V4
@@ -103,7 +97,7 @@ pub fn free_range(
                 true => number(obstacle.broadcast().max(candidate.broadcast())).checked_add(1)?,
                 false => number(obstacle.network().min(candidate.network())).checked_sub(1)?,
             };
-            candidate = IpNet::new(address(family, next)?, length).ok()?.trunc();
+            candidate = IpNet::new(addr::from_number(family, next)?, length).ok()?.trunc();
         }
         None
     };
@@ -111,11 +105,4 @@ pub fn free_range(
         let start = if pool.contains(&customary) { customary.addr() } else { pool.addr() };
         walk(pool, start, true).or_else(|| walk(pool, start, false))
     })
-}
-
-fn address(family: Family, number: u128) -> Option<IpAddr> {
-    match family {
-        Family::V4 => Some(Ipv4Addr::from_bits(number.try_into().ok()?).into()),
-        Family::V6 => Some(Ipv6Addr::from_bits(number).into()),
-    }
 }

@@ -1,12 +1,11 @@
 //! What can be at either end of a connection.
 
 use std::collections::BTreeSet;
-use std::fmt;
-use std::net::IpAddr;
 
-use ipnet::{IpNet, IpSubnets, Ipv4Subnets, Ipv6Subnets};
+use ipnet::IpNet;
+use podwire_model::addr::{AddressRange, step};
 use podwire_model::facts::{Facts, Pod};
-use podwire_model::policy::{Direction, DomainPattern, Peer};
+use podwire_model::policy::{DomainPattern, Peer, Policy};
 use podwire_model::{Family, Name, ObjectName};
 
 use super::Grouping;
@@ -19,7 +18,7 @@ pub enum End {
     /// As a server, where a policy selects nodes.
     Node(Name),
     /// Addresses of no pod, between which no policy tells.
-    Outside(Span),
+    Outside(AddressRange),
     /// As a server, for a client that has looked the name up.
     Domain(DomainPattern),
 }
@@ -42,51 +41,6 @@ impl Workload {
         let owner = if grouping == Grouping::Topmost { &pod.workload } else { &pod.owner };
         Workload { namespace: pod.name.namespace.clone(), name: owner.name.clone(), kind: owner.kind.clone() }
     }
-}
-
-/// Addresses of one family. Both ends are included.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Span {
-    pub first: IpAddr,
-    pub last: IpAddr,
-}
-
-impl Span {
-    /// The fewest ranges that make it up.
-    pub fn ranges(self) -> Vec<IpNet> {
-        match (self.first, self.last) {
-            (IpAddr::V4(first), IpAddr::V4(last)) => {
-                IpSubnets::from(Ipv4Subnets::new(first, last, 0)).collect()
-            }
-            (IpAddr::V6(first), IpAddr::V6(last)) => {
-                IpSubnets::from(Ipv6Subnets::new(first, last, 0)).collect()
-            }
-            _ => Vec::new(),
-        }
-    }
-
-    pub(super) fn addresses(self) -> impl Iterator<Item = IpAddr> {
-        std::iter::successors(Some(self.first), move |&address| {
-            step(address, 1).filter(|_| address < self.last)
-        })
-    }
-}
-
-/// A range where it is one, or else `FIRST-LAST`.
-impl fmt::Display for Span {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.ranges()[..] {
-            [range] => range.fmt(f),
-            _ => write!(f, "{}-{}", self.first, self.last),
-        }
-    }
-}
-
-fn step(address: IpAddr, by: i8) -> Option<IpAddr> {
-    Some(match address {
-        IpAddr::V4(address) => IpAddr::V4(address.to_bits().checked_add_signed(by.into())?.into()),
-        IpAddr::V6(address) => IpAddr::V6(address.to_bits().checked_add_signed(by.into())?.into()),
-    })
 }
 
 /// The pods that count: those that have not finished, and a template for each workload without one.
@@ -114,8 +68,7 @@ pub fn of(clusters: &[&Facts], grouping: Grouping) -> Vec<End> {
             ends.insert(End::Workload(Workload::of(pod, grouping)));
             starts.extend(pod.addresses.iter().map(|&address| Family::of(address).unspecified()));
         }
-        let rules = facts.policies.iter().flat_map(|policy| Direction::BOTH.map(|way| policy.rules(way)));
-        for peer in rules.flatten().flatten().flat_map(|rule| &rule.peers) {
+        for peer in facts.policies.iter().flat_map(Policy::peers) {
             match peer {
                 Peer::Block { range, except } => {
                     starts.insert(Family::of_range(*range).unspecified());
@@ -140,7 +93,7 @@ pub fn of(clusters: &[&Facts], grouping: Grouping) -> Vec<End> {
     for (at, &first) in starts.iter().enumerate() {
         let before_next = starts.get(at + 1).and_then(|&next| step(next, -1));
         let last = before_next.unwrap_or(IpNet::new_assert(first, 0).broadcast());
-        ends.insert(End::Outside(Span { first, last }));
+        ends.insert(End::Outside(AddressRange::new(first, last)));
     }
     Vec::from_iter(ends)
 }

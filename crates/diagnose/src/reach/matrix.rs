@@ -7,7 +7,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use podwire_compile::Compiler;
 use podwire_compile::judge::{Attempt, judge};
-use podwire_model::dns::DNS_PORT;
+use podwire_model::dns::{DNS_PORT, dns_service};
 use podwire_model::facts::{Facts, Pod};
 use podwire_model::gates::{Gate, Id, Outcome, Stage};
 use podwire_model::policy::Direction;
@@ -207,9 +207,7 @@ impl Party {
 /// Of the Services, only that of cluster DNS matters to policy.
 fn compile(mut facts: Facts, options: Options) -> (Cluster, Compiler) {
     facts.slices.clear();
-    facts
-        .services
-        .retain(|service| service.name.namespace == "kube-system" && service.name.name == "kube-dns");
+    facts.services.retain(|service| service.name == dns_service());
     let mut settings = facts.settings.clone().unwrap_or_default();
     settings.policy.enabled |= options.as_enforced;
     settings.dns.enabled = true;

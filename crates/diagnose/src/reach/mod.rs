@@ -18,7 +18,7 @@ use podwire_model::facts::Facts;
 use podwire_model::policy::Direction;
 use podwire_model::ports::PortSet;
 
-pub use self::ends::{End, Span, Workload};
+pub use self::ends::{End, Workload};
 pub use self::fold::EndSet;
 use self::gates::{PortSets, Ports};
 use self::matrix::Matrix;

@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 use podwire_model::facts::Facts;
 use podwire_model::labels::NAMESPACE_NAME;
-use podwire_model::policy::{AUDIT_LABEL, Direction, Peer, Policy};
+use podwire_model::policy::{AUDIT_LABEL, Peer, Policy};
 use podwire_model::{Kind, Printable};
 
 use super::Options;
@@ -35,13 +35,9 @@ pub fn caveats(facts: &Facts, options: Options) -> Vec<String> {
     notes
 }
 
-fn peers(policy: &Policy) -> impl Iterator<Item = &Peer> {
-    Direction::BOTH.into_iter().filter_map(|way| policy.rules(way)).flatten().flat_map(|rule| &rule.peers)
-}
-
 fn asks_namespace_labels(policy: &Policy) -> bool {
     let of_peers =
-        peers(policy).filter_map(|peer| if let Peer::Pods(pods) = peer { Some(pods) } else { None });
+        policy.peers().filter_map(|peer| if let Peer::Pods(pods) = peer { Some(pods) } else { None });
     let mut requirements = of_peers.chain([&policy.subject]).flat_map(|pods| pods.namespaces.requirements());
     requirements.any(|requirement| requirement.key != NAMESPACE_NAME)
 }
@@ -62,7 +58,7 @@ fn unenforced(facts: &Facts) -> Option<String> {
 fn hangs_on_invented_addresses(facts: &Facts) -> Option<String> {
     let invented = || facts.pods.iter().filter(|pod| pod.invented).flat_map(|pod| &pod.addresses);
     let ranges = facts.policies.iter().flat_map(|policy| {
-        peers(policy).flat_map(move |peer| match peer {
+        policy.peers().flat_map(move |peer| match peer {
             Peer::Block { range, except } => except.iter().chain([range]).map(|it| (policy, *it)).collect(),
             _ => Vec::<(&Policy, IpNet)>::new(),
         })

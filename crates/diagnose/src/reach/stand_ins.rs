@@ -5,11 +5,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 use podwire_model::Family;
-use podwire_model::addr::gateway;
+use podwire_model::addr::{AddressRange, gateway};
 use podwire_model::facts::{Facts, Pod};
 
-use super::Grouping;
-use super::ends::{self, Span};
+use super::{Grouping, ends};
 
 /// For when the nodes' ranges are full or unknown. The first is the range of a simulated cluster.
 const SPARE: [IpNet; 3] = [
@@ -35,7 +34,7 @@ pub fn addressed(facts: &Facts, grouping: Grouping) -> Vec<Pod> {
     let free_in = |&family: &Family| {
         let ranges = facts.nodes.iter().flat_map(|node| &node.pod_ranges).chain(&SPARE);
         (ranges.filter(move |&&range| Family::of_range(range) == family))
-            .flat_map(|range| Span { first: range.network(), last: range.broadcast() }.addresses().skip(2))
+            .flat_map(|&range| AddressRange::from(range).addresses().skip(2))
     };
     let mut free: Vec<_> = families.iter().map(free_in).collect();
     for (index, pod) in pods.iter_mut().enumerate().filter(|(_, pod)| pod.addresses.is_empty()) {

@@ -1,11 +1,12 @@
 //! Says in few words which ends a set holds.
 
 use ipnet::IpNet;
+use podwire_model::addr::AddressRange;
 use podwire_model::policy::{Direction, DomainPattern};
 use podwire_model::{Family, Name};
 
 use super::ranges::{self, Mark};
-use super::{End, EndSet, Reach, Span, Workload};
+use super::{End, EndSet, Reach, Workload};
 
 /// More than this, and a reader is better served by the list of what is in a set.
 const MOST_EXCEPTIONS: usize = 4;
@@ -61,9 +62,11 @@ impl Reach {
         }
         let (mut from_none, mut from_all) = (Vec::new(), Vec::new());
         // Each family that counts at all is one span.
-        for whole in self.spans(&(0..self.ends.len()).collect()).into_iter().flat_map(Span::ranges) {
-            let own = spans.iter().filter(|span| Family::of(span.first) == Family::of_range(whole));
-            let [none, all] = ranges::marks(whole, &Vec::from_iter(own.copied().flat_map(Span::ranges)));
+        for whole in self.spans(&(0..self.ends.len()).collect()).into_iter().flat_map(AddressRange::networks)
+        {
+            let own = spans.iter().filter(|span| span.family() == Family::of_range(whole));
+            let [none, all] =
+                ranges::marks(whole, &Vec::from_iter(own.copied().flat_map(AddressRange::networks)));
             from_none.extend(none);
             from_all.extend(all);
         }
@@ -83,16 +86,16 @@ impl Reach {
     }
 
     /// The outside addresses of a set, joined where they touch.
-    pub fn spans(&self, set: &EndSet) -> Vec<Span> {
+    pub fn spans(&self, set: &EndSet) -> Vec<AddressRange> {
         let mut spans = Vec::new();
         for run in set.runs() {
             let of_run = self.ends[run].iter().filter_map(|end| match end {
                 End::Outside(span) => Some(*span),
                 _ => None,
             });
-            let of_run: Vec<Span> = of_run.collect();
-            let families = of_run.chunk_by(|a, b| a.first.is_ipv4() == b.first.is_ipv4());
-            spans.extend(families.map(|all| Span { first: all[0].first, last: all[all.len() - 1].last }));
+            let of_run: Vec<AddressRange> = of_run.collect();
+            let families = of_run.chunk_by(|a, b| a.family() == b.family());
+            spans.extend(families.map(|all| AddressRange::new(all[0].first(), all[all.len() - 1].last())));
         }
         spans
     }

@@ -2,11 +2,11 @@
 
 use std::net::IpAddr;
 
-use podwire_model::Name;
 use podwire_model::facts::{Service, Source};
 use podwire_model::host::Uplink;
+use podwire_model::{Kind, Name};
 
-use super::{Layer, MOST_EXAMINED, Status, Step, Stop, Walk};
+use super::{Layer, MOST_EXAMINED, Step, Stop, Walk};
 use crate::Fix;
 use crate::balancer::{Announcer, Balancer, Pending, Trouble, layer2, sessions};
 use crate::doctor::Fault;
@@ -185,8 +185,7 @@ impl<'a> Walk<'a> {
         })
     }
 
-    fn troubled(&self, service: &Service, Trouble { cause, evidence, fix, certain, .. }: Trouble) -> Step {
-        let step = self.service_fault(service, cause, fix).because(evidence);
-        if certain { step } else { Step { status: Status::Warning, ..step } }
+    fn troubled(&self, service: &Service, trouble: Trouble) -> Step {
+        Step::of(Layer::Service, trouble).at(self.cluster.origin(Kind::Service, &service.name))
     }
 }

@@ -11,7 +11,9 @@ mod dataplane;
 mod dns;
 mod endpoints;
 mod ends;
+mod firewall;
 mod front;
+mod gate;
 mod guard;
 mod isolation;
 mod listener;
@@ -42,11 +44,12 @@ use std::rc::Rc;
 
 use podwire_compile::Compiler;
 use podwire_compile::http::HttpCompiler;
+use podwire_model::dns::dns_service;
 use podwire_model::facts::{self, Pod, Service};
 use podwire_model::probe::{Place, Response};
 use podwire_model::settings::Settings;
 use podwire_model::tables::{Action, FrontendKey};
-use podwire_model::{Name, ObjectName, Protocol};
+use podwire_model::{Name, Protocol};
 
 use self::ends::Source;
 pub use self::question::{OUTSIDE, Question, Transport};
@@ -120,10 +123,6 @@ impl<'a> Inquiry<'a> {
             None => settings.dns.address = Some([10, 96, 0, 10].into()),
         }
     }
-}
-
-fn dns_service() -> ObjectName {
-    ObjectName::new("kube-system", "kube-dns")
 }
 
 struct Walk<'a> {

@@ -2,11 +2,12 @@
 
 use std::net::IpAddr;
 
+use podwire_model::dns::dns_service;
 use podwire_model::facts::{self, DnsPolicy, Service};
 use podwire_model::probe::Resolver;
 use podwire_model::{Kind, ObjectName};
 
-use super::{Layer, Step, Target, Walk, dns_service};
+use super::{Layer, Step, Target, Walk};
 use crate::words::some_of;
 use crate::{Fix, near};
 

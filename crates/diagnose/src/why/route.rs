@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use podwire_model::addr::gateway;
 use podwire_model::host::{is_tunnel, tunnel_overhead};
 use podwire_model::probe::{Check, Finding, NextHop, Place, Way};
-use podwire_model::{Family, Kind, Name, ObjectName, ObjectRef};
+use podwire_model::{Family, Kind, Name, ObjectRef};
 
 use super::objects::node_at;
 use super::witness::ask;
@@ -38,8 +38,7 @@ impl<'a> Walk<'a> {
         if peer.is_some_and(|peer| peer.pod_ranges.iter().any(|range| range.contains(&address))) {
             return None;
         }
-        let problems =
-            tables.problems.get(&ObjectRef { kind: Kind::Node, name: ObjectName::global(pod.node.clone()) });
+        let problems = tables.problems.get(&ObjectRef::global(Kind::Node, &pod.node));
         let (why, fix) = match problems.and_then(|all| all.first()) {
             Some(problem) => (format!("Node {}: {}", pod.node, problem.cause), Fix::words(&problem.fix)),
             None => (

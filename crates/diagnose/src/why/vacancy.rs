@@ -222,15 +222,7 @@ impl<'a> Walk<'a> {
             service.ports.iter().all(|own| (&own.name, own.protocol) != (&it.name, it.protocol))
         });
         let fix = unclaimed.map_or(Fix::words("add that port to the slice"), |at| {
-            let set =
-                |field, value| json!({"op": "add", "path": format!("/ports/{at}/{field}"), "value": value});
-            let patch = json!([set("name", json!(port.name)), set("protocol", json!(port.protocol))]);
-            Fix::patch(
-                "give the slice's port the name and protocol of the Service's",
-                "endpointslice",
-                &slice.name,
-                patch,
-            )
+            Fix::rename_slice_port(&slice.name, at, port)
         });
         let has = some_of(slice.ports.iter().map(|it| named_port(&it.name, it.protocol, it.port)));
         let cause = format!(

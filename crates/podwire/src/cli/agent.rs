@@ -57,38 +57,21 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let Args {
-        node,
-        config,
-        api_server,
-        kubeconfig,
-        snapshot,
-        run_dir,
-        state_dir,
-        cni_bin_dir,
-        cni_conf_dir,
-        cni_bin_dir_on_host,
-        cni_conf_dir_on_host,
-        sysctl_dir,
-        resolv_conf,
-        netns_dir,
-        log,
-    } = args;
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_max_level(log).init();
-    let source = snapshot.map_or(Source::Api { server: api_server, kubeconfig }, Source::Snapshot);
+    super::start_log(args.log);
+    let api = Source::Api { server: args.api_server, kubeconfig: args.kubeconfig };
     podwire_node::run(Options {
-        node: node.into(),
-        config,
-        source,
-        run_dir,
-        state_dir,
-        cni_bin_dir,
-        cni_conf_dir,
-        cni_bin_dir_on_host,
-        cni_conf_dir_on_host,
-        sysctl_dir,
-        resolv_conf,
-        netns_dir,
+        node: args.node.into(),
+        config: args.config,
+        source: args.snapshot.map_or(api, Source::Snapshot),
+        run_dir: args.run_dir,
+        state_dir: args.state_dir,
+        cni_bin_dir: args.cni_bin_dir,
+        cni_conf_dir: args.cni_conf_dir,
+        cni_bin_dir_on_host: args.cni_bin_dir_on_host,
+        cni_conf_dir_on_host: args.cni_conf_dir_on_host,
+        sysctl_dir: args.sysctl_dir,
+        resolv_conf: args.resolv_conf,
+        netns_dir: args.netns_dir,
     })?;
     Ok(ExitCode::SUCCESS)
 }

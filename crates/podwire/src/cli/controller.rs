@@ -39,7 +39,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Args { config, api_server, kubeconfig, namespace, node, lease_seconds, health_port, log } = args;
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_max_level(log).init();
+    super::start_log(log);
     let node = match node {
         Some(node) => node,
         None => nix::unistd::gethostname()?.to_string_lossy().into_owned(),

@@ -48,7 +48,7 @@ impl From<io::Error> for Parting {
 }
 
 pub fn run(Args { run_dir, log }: Args) -> Result<ExitCode> {
-    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).with_max_level(log).init();
+    super::start_log(log);
     // Each connection takes two descriptors.
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;

@@ -28,6 +28,7 @@ mod why;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use tracing_subscriber::filter::LevelFilter;
 
 use self::invocation::Invocation;
 
@@ -90,9 +91,14 @@ pub fn run() -> ExitCode {
         Invocation::Completion(command, words) => completions::for_kubectl(command, words),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("podwire: {error:#}");
+        page::complain(&error);
         ExitCode::FAILURE
     })
+}
+
+/// For the commands that run as daemons.
+fn start_log(level: LevelFilter) {
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_max_level(level).init();
 }
 
 fn dispatch(command: Command) -> anyhow::Result<ExitCode> {

@@ -144,6 +144,28 @@ fn ascii(json: &str) -> Result<String> {
     Ok(text + "\n")
 }
 
+/// Breaks a text at its spaces, into lines shorter than `room` where its words allow.
+pub fn wrap(text: &str, room: usize) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in text.split(' ') {
+        match lines.last_mut().filter(|line| line.len() + word.len() < room) {
+            Some(line) => line.extend([" ", word]),
+            None => lines.push(word.into()),
+        }
+    }
+    lines
+}
+
+/// One line on standard error, which may be a closed pipe.
+pub fn aside(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", Printable(&text.to_string()));
+}
+
+/// An error with its causes. It may quote files and servers, and take several lines.
+pub fn complain(error: &anyhow::Error) {
+    format!("podwire: {error:#}").lines().for_each(aside);
+}
+
 /// A reader that has had enough, such as `head`, is no error.
 pub fn print(text: &str) -> Result<()> {
     let mut stdout = io::stdout().lock();

@@ -2,19 +2,21 @@
 
 mod announcements;
 mod capabilities;
+mod remarks;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use podwire_model::Name;
 use podwire_model::control::Request;
 use podwire_model::host::Attachment;
 use podwire_model::report::{GuardStatus, PolicyStatus, Status};
 use podwire_model::settings::Routing;
-use podwire_model::{Name, Problem};
 
+use self::remarks::{doubts, faults, problems, remarks};
 use super::agents::{Answer, Document, Failure, Whereabouts, block_on, pick_status};
-use super::page::{self, BAD, DOUBTFUL, FAINT, Format, GOOD, Page, STRONG, Text, counted, some_of};
+use super::page::{self, BAD, DOUBTFUL, FAINT, Format, GOOD, Page, STRONG, Text, counted};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,32 +55,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
 /// Of the nodes that answered.
 fn statuses(nodes: &[Node]) -> impl Iterator<Item = (&Name, &Status)> {
     nodes.iter().filter_map(|node| Some((&node.node, &**node.outcome.as_ref().ok()?)))
-}
-
-fn faults(node: &Node) -> Vec<String> {
-    let status = match &node.outcome {
-        Ok(status) => status,
-        Err(failure) => return vec![failure.message().into()],
-    };
-    let mut faults = status.faults.clone();
-    // The agent may have counted it among its faults already.
-    if let Some(error) = &status.source.error
-        && !faults.iter().any(|fault| fault.contains(error))
-    {
-        faults.push(format!("its view of the cluster may be stale: {error}"));
-    }
-    if faults.is_empty() && !status.source.synced {
-        faults.push(format!("still reading the cluster from {}", status.source.location));
-    } else if faults.is_empty() && !status.ready {
-        faults.push("not ready for pods yet; if that lasts, read the agent's log".into());
-    }
-    faults.extend(announcements::faults(status));
-    faults
-}
-
-/// Most are seen by every node.
-fn problems(nodes: &[Node]) -> BTreeSet<&Problem> {
-    statuses(nodes).flat_map(|(_, status)| &status.problems).collect()
 }
 
 fn render(mut page: Page, nodes: &[Node], pods: &[(Name, Attachment)], place: &str) -> Page {
@@ -206,34 +182,6 @@ fn details(status: &Status) -> Vec<Vec<Text>> {
         .chain(all_ranges)
         .map(|(label, value)| vec![Text::new(STRONG, label), value])
         .collect()
-}
-
-/// Worth knowing, but no fault.
-fn doubts(node: &Node) -> Vec<String> {
-    let Ok(status) = &node.outcome else { return Vec::new() };
-    let slow = status.fast_path.reason.iter().filter(|_| !status.fast_path.active);
-    let slow = slow.map(|reason| format!("the fast path is off: {reason}"));
-    let moving = status.takeover.iter().map(|takeover| {
-        let left = match &takeover.unmoved_nodes[..] {
-            [] => String::new(),
-            nodes => format!(", and on {}, which podwire has yet to reach", some_of(nodes)),
-        };
-        format!("the earlier network is still here{left}; `podwire doctor` names the next step")
-    });
-    slow.chain(moving).chain(announcements::unsent(status)).collect()
-}
-
-/// Each remark once, after the nodes that make it.
-fn remarks(nodes: &[Node], of: fn(&Node) -> Vec<String>, label: fn(String) -> Text) -> Vec<Vec<Text>> {
-    let mut makers: BTreeMap<String, Vec<&Name>> = BTreeMap::new();
-    for node in nodes {
-        for remark in of(node) {
-            makers.entry(remark).or_default().push(&node.node);
-        }
-    }
-    let mut remarks: Vec<_> = makers.into_iter().collect();
-    remarks.sort_by(|a, b| a.1.cmp(&b.1));
-    remarks.into_iter().map(|(remark, names)| vec![label(some_of(&names)), Text::plain(remark)]).collect()
 }
 
 fn age(seconds: u64) -> String {

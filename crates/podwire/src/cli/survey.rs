@@ -18,6 +18,7 @@ use podwire_source::survey::Routes;
 
 use super::agents::Agents;
 use super::doctor::bundle;
+use super::page::aside;
 
 #[derive(clap::Args)]
 #[group(id = "survey")]
@@ -138,15 +139,14 @@ pub async fn capable_pods(agents: &Agents, node: &Name, status: &Status) -> Seen
 
 pub fn pick_capable(reply: Reply) -> Option<Vec<Attachment>> {
     let Reply::Pods(pods) = reply else { return None };
-    let has_any = |pod: &Attachment| !pod.host_ports.is_empty() || !pod.bandwidth.is_unlimited();
-    Some(pods.into_iter().map(|pod| pod.attachment).filter(has_any).collect())
+    Some(pods.into_iter().map(|pod| pod.attachment).filter(Attachment::has_capabilities).collect())
 }
 
 /// What the input allows and probably does not mean.
 pub fn warn(facts: &Facts) {
     const SHOWN: usize = 20;
-    facts.warnings.iter().take(SHOWN).for_each(|warning| eprintln!("warning: {warning}"));
+    facts.warnings.iter().take(SHOWN).for_each(|warning| aside(format_args!("warning: {warning}")));
     if facts.warnings.len() > SHOWN {
-        eprintln!("warning: and {} more", facts.warnings.len() - SHOWN);
+        aside(format_args!("warning: and {} more", facts.warnings.len() - SHOWN));
     }
 }

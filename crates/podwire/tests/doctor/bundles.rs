@@ -28,6 +28,18 @@ fn a_bundle_of_the_first_release_still_opens() {
 }
 
 #[test]
+fn a_bundle_cannot_steer_the_terminal() {
+    let mut bundle: serde_json::Value = serde_json::from_str(include_str!("released-bundle.json")).unwrap();
+    bundle["facts"]["warnings"] = serde_json::json!(["\u{1b}[2J"]);
+    bundle["facts"]["gaps"] =
+        serde_json::json!([{"kind": "NetworkPolicy", "known_in": [], "cause": "\u{1b}[2J"}]);
+    for command in ["doctor -f -", "reach -f -"] {
+        let told = String::from_utf8(Machine::new().run(command, &bundle.to_string()).stderr).unwrap();
+        assert!(told.contains(r"\u{1b}[2J") && !told.contains('\u{1b}'), "{command}: {told:?}");
+    }
+}
+
+#[test]
 fn a_bundle_holds_no_credential() {
     let node = node();
     let with_token =

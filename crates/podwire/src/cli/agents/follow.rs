@@ -22,10 +22,6 @@ pub struct Feed {
 }
 
 impl Agents {
-    pub fn node_names(&self) -> impl Iterator<Item = &Name> {
-        self.nodes.iter().map(|(name, _)| name)
-    }
-
     pub async fn follow(&self, node: &Name, request: &Request) -> Result<Feed> {
         let (_, way) = self.nodes.iter().find(|(name, _)| name == node).context("the node is gone")?;
         let (replies, relay): (Pin<Box<dyn AsyncRead>>, _) = match way {

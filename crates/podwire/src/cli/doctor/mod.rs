@@ -47,7 +47,7 @@ pub fn run(args: Args) -> ExitCode {
         Ok(Verdict::Faulty) => ExitCode::FAILURE,
         Ok(Verdict::Unknown) => ExitCode::from(NO_ANSWER),
         Err(error) => {
-            eprintln!("podwire: {error:#}");
+            page::complain(&error);
             ExitCode::from(NO_ANSWER)
         }
     }
@@ -78,7 +78,7 @@ async fn examine(args: &Args) -> Result<Verdict> {
     }
     if let Some(path) = &args.bundle {
         bundle::write(path, facts, &observed)?;
-        eprintln!("Saved what was seen in {}.", Printable(&path.to_string_lossy()));
+        page::aside(format_args!("Saved what was seen in {}.", path.display()));
     }
     Ok(report.verdict)
 }

@@ -103,7 +103,7 @@ pub async fn follow(
 impl<'a> Live<'a> {
     fn open_feeds(&mut self) {
         let (shared, agents) = (self.shared, self.shared.directory.agents());
-        let wanted: Vec<_> = agents.node_names().filter(|name| shared.whereabouts.includes(name)).collect();
+        let wanted: Vec<_> = agents.names().filter(|name| shared.whereabouts.includes(name)).collect();
         self.nodes.retain(|name, node| node.busy || wanted.binary_search(&name).is_ok());
         for name in wanted {
             let node = self.nodes.entry(name.clone()).or_default();

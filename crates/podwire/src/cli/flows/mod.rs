@@ -8,14 +8,14 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use podwire_model::Name;
 use podwire_model::control::{Reply, Request};
 use podwire_model::flow::{Filter, FlowBatch, FlowQuery};
-use podwire_model::{Name, Printable};
 
 use self::directory::Directory;
 use self::line::Printer;
 use super::agents::{Agents, Answer, Whereabouts, block_on};
-use super::page::{Format, some_of};
+use super::page::{Format, aside, some_of};
 
 /// The longest name that Kubernetes gives a pod, with its namespace.
 const MAX_NAME_BYTES: usize = 253 + 1 + 63;
@@ -54,7 +54,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let filter = Filter { namespace, pod, port: args.port, dropped: args.dropped, http: true };
     block_on(async {
         let (asked, all) = args.whereabouts.find_among_all().await?;
-        let printer = Printer::new(args.output, filter.clone(), asked.node_names());
+        let printer = Printer::new(args.output, filter.clone(), asked.names());
         if args.no_follow {
             let query = FlowQuery { filter, since_millis: args.since.map(millis), after: None };
             return recall(&asked, &Directory::new(all), query, &printer).await;
@@ -101,8 +101,7 @@ fn pick(reply: Reply) -> Option<FlowBatch> {
 
 /// Standard output has nothing but records.
 fn tell(news: impl std::fmt::Display) {
-    use std::io::Write;
-    let _ = writeln!(std::io::stderr(), "podwire: {}", Printable(&news.to_string()));
+    aside(format_args!("podwire: {news}"));
 }
 
 fn tell_incomplete(nodes: &[Name]) {

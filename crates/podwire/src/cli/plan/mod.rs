@@ -44,7 +44,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> ExitCode {
     check(&args).unwrap_or_else(|error| {
-        eprintln!("podwire: {error:#}");
+        page::complain(&error);
         ExitCode::from(2)
     })
 }
@@ -63,7 +63,7 @@ fn check(args: &Args) -> Result<ExitCode> {
         plan = match plan::suggest(&plan, &args.flags.families(&plan)) {
             Ok(suggested) => suggested,
             Err(reason) => {
-                eprintln!("podwire: {reason}");
+                page::aside(format_args!("podwire: {reason}"));
                 return Ok(ExitCode::FAILURE);
             }
         };

@@ -5,7 +5,7 @@ use podwire_model::Family;
 use podwire_model::plan::{AddressPlan, Installer, Range, Role};
 
 use super::map;
-use crate::cli::page::{BAD, DOUBTFUL, FAINT, GOOD, PLAIN, Page, STRONG, Text, counted};
+use crate::cli::page::{BAD, DOUBTFUL, FAINT, GOOD, PLAIN, Page, STRONG, Text, counted, wrap};
 
 /// Of the sentences in a finding.
 const LINE: usize = 96;
@@ -95,22 +95,11 @@ fn finding(page: &mut Page, finding: &Finding) {
         rows.push(vec![what, Text::new(STRONG, &evidence.value), Text::new(FAINT, &evidence.origin)]);
     }
     for (label, text) in [("  symptom", &finding.symptom), ("  fix", &finding.fix)] {
-        for (index, line) in text.iter().flat_map(|text| wrap(text)).enumerate() {
+        for (index, line) in text.iter().flat_map(|text| wrap(text, LINE)).enumerate() {
             rows.push(vec![Text::new(STRONG, if index == 0 { label } else { "" }), Text::plain(line)]);
         }
     }
     page.rows(&rows);
-}
-
-fn wrap(text: &str) -> Vec<String> {
-    let mut lines: Vec<String> = Vec::new();
-    for word in text.split(' ') {
-        match lines.last_mut().filter(|line| line.len() + word.len() < LINE) {
-            Some(line) => line.extend([" ", word]),
-            None => lines.push(word.into()),
-        }
-    }
-    lines
 }
 
 /// A suggested plan in the words of its installer, which is kubeadm unless a file says otherwise.

@@ -58,7 +58,7 @@ const USUAL_LIMIT: usize = 500;
 /// As with diff(1), 1 is for a difference alone.
 pub fn run(args: Args) -> Result<ExitCode> {
     Ok(answer(&args).unwrap_or_else(|error| {
-        eprintln!("podwire: {error:#}");
+        page::complain(&error);
         ExitCode::from(2)
     }))
 }

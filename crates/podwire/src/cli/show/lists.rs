@@ -29,9 +29,7 @@ pub fn pods(page: &mut Page, lists: &Lists<'_, PodReport>) {
     let mut pods: Vec<_> =
         lists.iter().flat_map(|&(node, pods)| pods.iter().map(move |pod| (node, pod))).collect();
     pods.sort_by_key(|(_, pod)| &pod.attachment.pod);
-    let any_capable = pods
-        .iter()
-        .any(|(_, it)| !it.attachment.host_ports.is_empty() || !it.attachment.bandwidth.is_unlimited());
+    let any_capable = pods.iter().any(|(_, it)| it.attachment.has_capabilities());
     let rows = pods.into_iter().map(|(node, PodReport { attachment, fast_path })| {
         let container: String = attachment.container_id.chars().take(12).collect();
         let mut row = vec![

@@ -5,7 +5,6 @@ mod service;
 #[cfg(test)]
 mod tests;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
@@ -141,7 +140,7 @@ fn present<T: Serialize>(
         page::print(page.text())?;
         for Answer { node, outcome } in answers {
             if let Err(failure) = outcome {
-                aside(&format!("podwire: {node}: {}", failure.message()));
+                page::aside(format_args!("podwire: {node}: {}", failure.message()));
             }
         }
     }
@@ -151,13 +150,8 @@ fn present<T: Serialize>(
 /// Says which of several nodes spoke.
 fn credit<T>(format: Format, agents: &Agents, answers: &[Answer<T>]) {
     if let (Format::Table, 2.., [Answer { node, outcome: Ok(_) }]) = (format, agents.count(), answers) {
-        aside(&format!("As {node} has them; --node asks another."));
+        page::aside(format_args!("As {node} has them; --node asks another."));
     }
-}
-
-fn aside(text: &str) {
-    // Standard error may be the same closed pipe.
-    let _ = writeln!(io::stderr(), "{}", Printable(text));
 }
 
 pub fn problem_row(problem: &Problem) -> Vec<Text> {

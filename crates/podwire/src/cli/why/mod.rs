@@ -68,7 +68,7 @@ pub fn run(args: Args) -> ExitCode {
         Ok(Verdict::Partial | Verdict::Blocked) => 1,
         Ok(Verdict::Unknown) => 2,
         Err(error) => {
-            eprintln!("podwire: {error:#}");
+            page::complain(&error);
             2
         }
     })

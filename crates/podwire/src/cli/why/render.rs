@@ -4,7 +4,7 @@ use clap::builder::styling::Style;
 use podwire_diagnose::why::{Report, Status, Step, Verdict};
 
 use crate::cli::fix;
-use crate::cli::page::{BAD, DOUBTFUL, FAINT, GOOD, PLAIN, Page, STRONG, Text, some_of};
+use crate::cli::page::{BAD, DOUBTFUL, FAINT, GOOD, PLAIN, Page, STRONG, Text, some_of, wrap};
 
 /// Lines of one layer that differ only in their backends.
 const MOST_ALIKE: usize = 3;
@@ -74,14 +74,7 @@ impl Path {
     }
 
     fn write(&mut self, mut margin: Text, gutter: &str, style: Style, text: &str) {
-        let mut pieces: Vec<String> = Vec::new();
-        for word in text.split(' ') {
-            match pieces.last_mut().filter(|piece| gutter.len() + piece.len() + word.len() < self.room) {
-                Some(piece) => piece.extend([" ", word]),
-                None => pieces.push(word.into()),
-            }
-        }
-        for (at, piece) in pieces.iter().enumerate() {
+        for (at, piece) in wrap(text, self.room - gutter.len()).iter().enumerate() {
             let margin = std::mem::replace(&mut margin, Text::plain(" ".repeat(MARGIN)));
             let gutter = if at == 0 { gutter.into() } else { " ".repeat(gutter.len()) };
             self.lines.push(vec![margin, Text::new(FAINT, gutter), Text::new(style, piece)]);
