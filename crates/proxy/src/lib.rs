@@ -6,7 +6,6 @@
 
 mod access_log;
 mod body;
-mod certificate;
 mod client;
 mod config;
 mod exchange;
@@ -27,7 +26,6 @@ mod upload;
 mod upstream;
 mod worker;
 
-pub use self::certificate::{BadCertificate, CertificateFacts, check_certificate, read_chain};
 pub use self::config::{Config, Limits};
 pub use self::server::{ListenError, Proxy};
 

@@ -15,7 +15,6 @@ use rustls::sign::CertifiedKey;
 use rustls::{CipherSuite, ClientConfig, DigitallySignedStruct, ServerConfig, SignatureScheme};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use crate::certificate::load;
 use crate::server::Shared;
 
 /// Keys are parsed at their first handshake, so that new tables cost nothing here.
@@ -42,7 +41,7 @@ impl Keys {
             Certificate { secret: ObjectName::default(), chain, key: key.serialize_pem().into() };
         Ok(Keys {
             loaded: Mutex::default(),
-            self_signed: load(&certificate).map_err(io::Error::other)?.into(),
+            self_signed: certificate.load().map_err(io::Error::other)?.into(),
         })
     }
 
@@ -51,7 +50,7 @@ impl Keys {
         if let Some(loaded) = self.loaded.lock().get(&place) {
             return loaded.key.clone();
         }
-        let key = load(certificate).map(Arc::new);
+        let key = certificate.load().map(Arc::new);
         let key =
             key.inspect_err(|why| tracing::warn!("Secret {} is not served: {why}", certificate.secret)).ok();
         self.loaded.lock().insert(place, Loaded { source: Arc::downgrade(certificate), key: key.clone() });

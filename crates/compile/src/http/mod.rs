@@ -13,7 +13,7 @@ mod shared;
 
 use podwire_model::cluster::{Change, Object};
 use podwire_model::http::ingress::Ingress;
-use podwire_model::http::{BackendKey, HttpTables, Resource};
+use podwire_model::http::{BackendKey, Certificate, HttpTables, Resource};
 use podwire_model::settings::Settings;
 use podwire_model::{Kind, ObjectName, ObjectRef, Problem};
 
@@ -21,6 +21,9 @@ pub use self::backends::Unresolved;
 use self::gateway::Gateways;
 use self::ingresses::Ingresses;
 use self::shared::{NoCertificate, Shared};
+
+/// Says why a certificate cannot be served.
+type CertificateCheck = fn(&Certificate) -> Option<String>;
 
 #[derive(Debug)]
 pub struct HttpCompiler {
@@ -47,6 +50,11 @@ impl HttpCompiler {
             ingresses: Ingresses::new(&settings.ingress),
             gateways: Gateways::new(settings),
         }
+    }
+
+    /// For a caller that has only stand-ins for Secrets.
+    pub fn check_certificates_with(&mut self, check: CertificateCheck) {
+        self.shared.check = check;
     }
 
     /// Takes note of a change of any kind.

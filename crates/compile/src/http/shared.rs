@@ -10,13 +10,13 @@ use podwire_model::http::options::Users;
 use podwire_model::http::{BackendKey, Certificate, Door, HTTP_PORT, HttpTables, Listener, TLS_PORT};
 use podwire_model::{Kind, ObjectName, ObjectRef, Problem};
 
-use super::Compiled;
 use super::backends::{Backends, Unresolved};
+use super::{CertificateCheck, Compiled};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum NoCertificate {
     Missing,
-    /// The Secret lacks the chain or the key. Whether they are sound is for the proxy to tell.
+    /// The Secret lacks the chain or the key. Whether they are sound is for [`Shared::fault_of`] to tell.
     Invalid,
 }
 
@@ -25,6 +25,9 @@ pub(super) struct Shared {
     pub backends: Backends,
     secrets: HashMap<ObjectName, Content>,
     default_secret: Option<ObjectName>,
+    pub check: CertificateCheck,
+    /// Of the Secrets that were checked since they last changed.
+    faults: HashMap<ObjectName, Option<String>>,
     /// The routes whose Services came, went or changed their ports since the last compilation.
     pub touched: BTreeSet<ObjectRef>,
     pub changed_secrets: BTreeSet<ObjectName>,
@@ -45,6 +48,8 @@ impl Shared {
         Shared {
             backends: Backends::default(),
             secrets: HashMap::default(),
+            check: |certificate| certificate.load().err().map(|fault| fault.to_string()),
+            faults: HashMap::default(),
             touched: BTreeSet::new(),
             changed_secrets: default_secret.iter().cloned().collect(),
             default_secret,
@@ -64,6 +69,7 @@ impl Shared {
         });
         if self.secrets.get(&name) != content.as_ref() {
             self.changed_secrets.insert(name.clone());
+            self.faults.remove(&name);
             match content {
                 Some(content) => self.secrets.insert(name, content),
                 None => self.secrets.remove(&name),
@@ -78,6 +84,11 @@ impl Shared {
             .certificate
             .clone()
             .ok_or(NoCertificate::Invalid)
+    }
+
+    /// Why the proxy cannot serve it. This is slow, so it is asked only where a status depends on it.
+    pub fn fault_of(&mut self, certificate: &Certificate) -> Option<&str> {
+        self.faults.entry(certificate.secret.clone()).or_insert_with(|| (self.check)(certificate)).as_deref()
     }
 
     pub fn users(&self, secret: &ObjectName) -> Option<&Users> {

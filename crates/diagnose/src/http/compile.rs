@@ -15,6 +15,9 @@ use podwire_model::{Kind, ObjectName};
 use super::proxies::{NAME, home, proxies};
 use crate::Cluster;
 
+/// A stand-in has this for its key, or else what is wrong with it.
+const SOUND: &str = "sound";
+
 impl Cluster {
     /// What `podwire ingress` would work out under these settings.
     pub fn compile_routes(&self, settings: &Settings) -> HttpCompiler {
@@ -24,6 +27,8 @@ impl Cluster {
     fn compile_routes_with(&self, settings: &Settings, class: Option<IngressClass>) -> HttpCompiler {
         let mut compiler = HttpCompiler::new(settings);
         compiler.set_namespace(&home(self));
+        compiler
+            .check_certificates_with(|it| String::from_utf8(it.key.clone()).ok().filter(|key| key != SOUND));
         let secrets = self.http.secrets.iter().map(|secret| Resource::Secret(stand_in(secret)));
         let routes = self.http.resources.iter().filter(|it| !matches!(it, Resource::Policy(_))).cloned();
         let resources = secrets.chain(class.map(Resource::Class)).chain(routes);
@@ -78,14 +83,16 @@ pub fn compile(cluster: &Cluster) -> HttpCompiler {
 fn stand_in(secret: &facts::Secret) -> Secret {
     let unknown = secret.unknown.is_some();
     let logins = secret.logins.or(unknown.then_some(Logins { any_usable: true, unusable: 0 }));
-    let pair = [Secret::CHAIN, Secret::KEY].into_iter().filter(|_| unknown || secret.certificate.is_some());
     let file = logins.map(|Logins { any_usable, unusable }| {
         "user:{PLAIN}\n".repeat(any_usable.into()) + &"unusable\n".repeat(unusable.min(1000) as usize)
     });
     // Copies of one certificate must stay equal, and others differ.
     let certificate = secret.certificate.iter().flatten().next();
     let outline = format!("{:?}", certificate.map(|it| (&it.names, it.not_before, it.not_after)));
-    let texts = pair.map(|key| (key, outline.clone())).chain(file.map(|file| (Secret::USERS, file)));
+    let fault = secret.certificate.as_ref().and_then(|it| it.clone().err());
+    let pair = [(Secret::CHAIN, outline), (Secret::KEY, fault.unwrap_or(SOUND.into()))];
+    let pair = pair.into_iter().filter(|_| unknown || secret.certificate.is_some());
+    let texts = pair.chain(file.map(|file| (Secret::USERS, file)));
     let data = texts.map(|(key, text)| (key.into(), text.into_bytes()));
     Secret { name: secret.name.clone(), data: data.collect() }
 }

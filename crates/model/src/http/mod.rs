@@ -2,6 +2,7 @@
 //!
 //! The proxy and diagnosis both find a request's route with [`HttpTables::route`].
 
+mod certificate;
 pub mod gateway;
 mod hosts;
 pub mod ingress;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
+pub use self::certificate::{BadCertificate, Certificate};
 pub use self::hosts::{HostPattern, Hosts, host_name};
 pub use self::path::{BadPath, decoded, normalise, other_readings};
 pub use self::resource::Resource;
@@ -84,20 +86,6 @@ impl fmt::Display for BackendPort {
             BackendPort::Number(number) => number.fmt(f),
             BackendPort::Name(name) => Printable(name).fmt(f),
         }
-    }
-}
-
-/// PEM, as the Secret has it.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Certificate {
-    pub secret: ObjectName,
-    pub chain: Vec<u8>,
-    pub key: Vec<u8>,
-}
-
-impl fmt::Debug for Certificate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Certificate({})", self.secret)
     }
 }
 

@@ -104,10 +104,11 @@ impl Health {
         self.updates.observe(took.as_secs_f64());
     }
 
-    pub fn set_expiry(&self, secret: &ObjectName, expiry: Option<jiff::Timestamp>) {
+    /// In seconds since 1970.
+    pub fn set_expiry(&self, secret: &ObjectName, expiry: Option<i64>) {
         let labels = [("namespace", secret.namespace.to_string()), ("secret", secret.name.to_string())];
         match expiry {
-            Some(expiry) => _ = self.expiries.get_or_create(&labels).set(expiry.as_second()),
+            Some(expiry) => _ = self.expiries.get_or_create(&labels).set(expiry),
             None => _ = self.expiries.remove(&labels),
         }
     }

@@ -1,14 +1,13 @@
 //! Gathers all that is wrong with what is served: the compiler's problems, and those of certificates, which
-//! only the proxy can read.
+//! take too long to read for a change to wait.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use podwire_model::http::{Certificate, HostPattern, HttpTables};
-use podwire_model::{Kind, ObjectName, ObjectRef, Problem};
-use podwire_proxy::{BadCertificate, CertificateFacts, check_certificate};
+use podwire_model::http::{BadCertificate, Certificate, HostPattern, HttpTables};
+use podwire_model::{Kind, ObjectName, ObjectRef, Problem, facts};
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -22,7 +21,7 @@ const AT_LEAST_EVERY: Duration = Duration::from_secs(60);
 const RESTS: u32 = 50;
 const LONGEST_REST: Duration = Duration::from_secs(2);
 
-type Verdict = Result<CertificateFacts, BadCertificate>;
+type Verdict = Result<facts::Certificate, BadCertificate>;
 type Verdicts = BTreeMap<ObjectName, (Arc<Certificate>, Verdict)>;
 
 /// Never returns.
@@ -62,7 +61,7 @@ async fn judge(tables: &HttpTables, mut earlier: Verdicts, health: &Health) -> V
             _ => {
                 // An RSA key takes a millisecond, and changes must not wait for thousands.
                 yield_now().await;
-                let verdict = check_certificate(certificate);
+                let verdict = certificate.facts(Timestamp::now().as_second());
                 health.set_expiry(secret, verdict.as_ref().ok().map(|facts| facts.not_after));
                 verdict
             }
@@ -106,8 +105,9 @@ fn fault(
             format!("cannot be used: {cause}"),
             "store a certificate and its key with `kubectl create secret tls`",
         ),
-        Ok(facts) if facts.not_after < now => {
-            ("CertificateExpired", format!("expired at {}", facts.not_after), "renew it")
+        Ok(facts) if facts.not_after < now.as_second() => {
+            let end = Timestamp::from_second(facts.not_after).unwrap_or(Timestamp::MIN);
+            ("CertificateExpired", format!("expired at {end}"), "renew it")
         }
         Ok(facts) => {
             let mut names = hosts.iter().filter(|host| **host != HostPattern::Any).map(ToString::to_string);

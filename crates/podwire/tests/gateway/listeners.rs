@@ -2,7 +2,7 @@
 
 use podwire_model::http::Door;
 
-use crate::{Cluster, changes, faults, name};
+use crate::{Cluster, certificate, changes, faults, name};
 
 /// `gate` has `web`, which is well, and these listeners too. One route takes all that it can.
 fn beside_web(listeners: &str) -> Cluster {
@@ -53,6 +53,27 @@ fn a_bad_listener_says_why_and_spares_the_others() {
         assert!(cluster.problems().starts_with("Gateway default/gate: listener "), "{}", cluster.problems());
         let door = Door::Gateway(name("gate"), 443);
         assert_eq!(cluster.0.tables().certificate(&door, "x"), None);
+    }
+}
+
+#[test]
+fn a_listener_is_served_only_while_the_proxy_can_use_its_certificate() {
+    let mut cluster =
+        beside_web("{name: l, port: 443, protocol: HTTPS, tls: {certificateRefs: [{name: s}]}}");
+    let (good, other) = (certificate(), certificate());
+    for (chain, key, fault) in [
+        (&"SGVsbG8gd29ybGQK".into(), &good["tls.key"], Some("tls.crt is not a chain")),
+        (&good["tls.crt"], &good["tls.key"], None),
+        (&good["tls.crt"], &other["tls.key"], Some("tls.key is not the key")),
+    ] {
+        cluster.apply(changes(&format!(
+            "- {{kind: Secret, name: s, data: {{tls.crt: {chain}, tls.key: {key}}}}}"
+        )));
+        let found = faults(&cluster.gateway("gate").listeners[0].conditions);
+        assert_eq!(found.contains("ResolvedRefs=False/InvalidCertificateRef"), fault.is_some(), "{found}");
+        assert!(cluster.problems().contains(fault.unwrap_or_default()), "{}", cluster.problems());
+        let served = cluster.0.tables().certificate(&Door::Gateway(name("gate"), 443), "a.test");
+        assert_eq!(served.is_none(), fault.is_some());
     }
 }
 

@@ -6,6 +6,8 @@ mod order;
 mod routes;
 mod services;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use podwire_compile::http::HttpCompiler;
 use podwire_model::cluster::Change;
 use podwire_model::http::gateway::{Condition, GatewayStatus, Status};
@@ -47,6 +49,12 @@ fn changes(yaml: &str) -> Vec<Change> {
         convert(kind, &object)
     };
     objects.into_iter().flat_map(read).collect()
+}
+
+/// The `data` of a Secret with a new certificate.
+fn certificate() -> Value {
+    let made = rcgen::generate_simple_self_signed(["a.test".into()]).unwrap();
+    json!({"tls.crt": STANDARD.encode(made.cert.pem()), "tls.key": STANDARD.encode(made.signing_key.serialize_pem())})
 }
 
 fn name(text: &str) -> ObjectName {

@@ -8,7 +8,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
 use crate::services::service;
-use crate::{BASE, Cluster, HOME, changes};
+use crate::{BASE, Cluster, HOME, certificate, changes};
 
 /// Several versions of a few objects that bear on each other.
 const VERSIONS: &str = "
@@ -24,7 +24,8 @@ const VERSIONS: &str = "
     {name: sub, port: 80, protocol: HTTP, hostname: a.test,
      allowedRoutes: {namespaces: {from: Selector, selector: {matchLabels: {let: in}}}}}]}}
 - {kind: Gateway, name: side, spec: {listeners: [{name: web, port: 80, protocol: HTTP}]}}
-- {kind: Secret, name: guest/key, type: kubernetes.io/tls, data: {tls.crt: CERTIFICATE, tls.key: KEY}}
+- {kind: Secret, name: guest/key, type: kubernetes.io/tls, data: CERTIFICATE}
+- {kind: Secret, name: guest/key, type: kubernetes.io/tls, data: {tls.crt: AAAA, tls.key: AAAA}}
 - {kind: Service, name: a, spec: {ports: [{port: 80, appProtocol: kubernetes.io/h2c}]}}
 - {kind: Service, name: guest/d, spec: {ports: [{port: 80}]}}
 - {kind: ReferenceGrant, name: guest/g, spec: {from: [{kind: HTTPRoute, namespace: default}], to: [{kind: Service}]}}
@@ -35,15 +36,9 @@ const VERSIONS: &str = "
 - {kind: GRPCRoute, name: r, spec: {hostnames: [a.test], rules: [{backendRefs: [{name: b, port: 80}]}]}}
 ";
 
-/// `-----BEGIN CERTIFICATE-----` and `-----BEGIN PRIVATE KEY-----`, which is as far as the compiler looks.
-const PEM: [(&str, &str); 2] = [
-    ("CERTIFICATE", "LS0tLS1CRUdJTiBDRVJUSUZJQ0FURS0tLS0t"),
-    ("KEY", "LS0tLS1CRUdJTiBQUklWQVRFIEtFWS0tLS0t"),
-];
-
 #[test]
 fn any_history_gives_what_a_fresh_start_gives() {
-    let versions = PEM.iter().fold(VERSIONS.to_owned(), |text, (word, pem)| text.replace(word, pem));
+    let versions = VERSIONS.replace("CERTIFICATE", &certificate().to_string());
     let ports = BTreeMap::from([(80, 20000), (443, 20001)]);
     let all =
         [changes(BASE), changes(&versions), service(HOME, "gate", &ports), service(HOME, "side", &ports)];

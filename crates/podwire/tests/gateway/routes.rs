@@ -1,8 +1,9 @@
 //! Precedence, backends, and what closes a rule.
 
 use podwire_model::Kind;
+use podwire_model::http::Door;
 
-use crate::{Cluster, changes};
+use crate::{Asked, Cluster, changes, name};
 
 #[test]
 fn gw_2_each_step_of_precedence_outranks_all_later_ones() {
@@ -106,6 +107,16 @@ fn a_route_with_no_open_rule_is_not_accepted_and_still_holds_its_requests() {
         assert_eq!(cluster.route_faults("r"), "Accepted=False/UnsupportedValue");
         assert_eq!(cluster.gateway("gate").listeners[0].attached_routes, 1);
     }
+}
+
+#[test]
+fn gw_3_of_two_edits_of_one_header_the_first_counts() {
+    let cluster = Cluster::with(
+        "- {kind: HTTPRoute, name: r, spec: {rules: [{filters: [{type: RequestHeaderModifier,
+            requestHeaderModifier: {set: [{name: Role, value: first}, {name: role, value: second}]}}]}]}}",
+    );
+    let route = cluster.0.tables().route(&Door::Gateway(name("gate"), 80), &Asked("GET x/")).unwrap();
+    assert_eq!(route.request_headers.set, [("role".into(), "first".into())]);
 }
 
 #[test]

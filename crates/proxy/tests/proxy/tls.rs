@@ -5,8 +5,7 @@ use std::process::{Command, Stdio};
 
 use jiff::Timestamp;
 use podwire_model::ObjectName;
-use podwire_model::http::{Certificate, Door, HostPattern, Listener};
-use podwire_proxy::{BadCertificate, check_certificate, read_chain};
+use podwire_model::http::{BadCertificate, Certificate, Door, HostPattern, Listener};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
@@ -76,11 +75,10 @@ fn a_certificate_tells_its_names_and_expiry_or_its_fault() {
     parameters.not_after = rcgen::date_time_ymd(2020, 2, 3);
     let chain = parameters.self_signed(&key).unwrap().pem().into_bytes();
     let good = Certificate { secret: ObjectName::default(), chain, key: key.serialize_pem().into() };
-    let facts = check_certificate(&good).unwrap();
-    assert_eq!(facts.not_after, "2020-02-03T00:00:00Z".parse::<Timestamp>().unwrap());
+    let facts = good.facts(0).unwrap();
+    assert_eq!(facts.not_after, "2020-02-03T00:00:00Z".parse::<Timestamp>().unwrap().as_second());
     let hosts = ["shop.example", "a.shop.example", "*.shop.example", "a.b.shop.example", "example"];
     assert_eq!(hosts.map(|host| facts.covers(host)), [true, true, true, false, false]);
-    assert_eq!(read_chain(&good.chain), Ok(facts));
 
     let pem = |kind| format!("-----BEGIN {kind}-----\nAAAA\n-----END {kind}-----\n").into_bytes();
     for (chain, key, fault) in [
@@ -92,7 +90,7 @@ fn a_certificate_tells_its_names_and_expiry_or_its_fault() {
         (good.chain.clone(), pem("PRIVATE KEY"), BadCertificate::KeyType),
         (good.chain.clone(), certificate("other").key, BadCertificate::Mismatch),
     ] {
-        assert_eq!(check_certificate(&Certificate { chain, key, ..good.clone() }), Err(fault));
+        assert_eq!(Certificate { chain, key, ..good.clone() }.facts(0), Err(fault));
     }
 }
 
@@ -112,7 +110,7 @@ async fn keys_are_served_in_the_forms_that_openssl_writes() {
         let key = openssl(making, b"");
         let chain = openssl("req -x509 -subj /CN=a -addext subjectAltName=DNS:a -key /dev/stdin", &key);
         let certificate = Certificate { secret: ObjectName::default(), chain, key };
-        assert_eq!(check_certificate(&certificate).map(|it| it.names), Ok(vec!["a".into()]), "{making}");
+        assert_eq!(certificate.facts(0).map(|it| it.names), Ok(vec!["a".into()]), "{making}");
         let installed = install(&mut rig, Door::Ingress, "a", certificate);
         assert_eq!(served(TLS, "a").await, installed, "{making}");
     }

@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use k8s_openapi::ByteString;
 use podwire_model::facts::{Facts, Http, Logins, ROUTING_KINDS, Secret};
 use podwire_model::http::options::{Piece, Template, Users};
-use podwire_model::http::{Resource, gateway};
+use podwire_model::http::{Certificate, Resource, gateway};
 use podwire_model::{Kind, ObjectName};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::others::name_of;
-use super::{Collector, certificate, settle};
+use super::{Collector, settle};
 use crate::manifests::Manifest;
 use crate::wire::{self, Encoded};
 
@@ -62,12 +62,14 @@ impl Collector {
             None => ByteString::deserialize(&object["data"][key]).ok().map(|bytes| bytes.0),
         };
         let filled = |key| value(key).filter(|bytes| !bytes.is_empty());
+        let (name, now) = (name_of(Encoded::Json(object)), jiff::Timestamp::now().as_second());
         let pair = filled("tls.crt").zip(filled("tls.key"));
+        let certificate = pair.map(|(chain, key)| Certificate { secret: name.clone(), chain, key });
         let users = value("auth").map(|file| Users::read(&file));
         self.facts.http.secrets.push(Secret {
-            name: name_of(Encoded::Json(object)),
+            name,
             unknown: None,
-            certificate: pair.map(|(chain, key)| certificate::read(&chain, &key).map_err(String::from)),
+            certificate: certificate.map(|it| it.facts(now).map_err(|fault| fault.to_string())),
             logins: users.map(|users| Logins { any_usable: !users.is_empty(), unusable: users.unusable }),
         });
     }

@@ -2,7 +2,6 @@
 //!
 //! Each object is read twice: by [`wire`], exactly as an agent reads it, and here for all else.
 
-mod certificate;
 mod dump;
 mod files;
 mod http;

@@ -92,7 +92,7 @@ impl Gateways {
     }
 
     /// Nothing for another controller's. The own class counts while it is absent, since it is about to be made.
-    fn judge(&self, gateway: &Gateway, shared: &Shared) -> Option<Served> {
+    fn judge(&self, gateway: &Gateway, shared: &mut Shared) -> Option<Served> {
         let class = self.classes.get(&gateway.class);
         if !class.map_or(gateway.class == self.own_class, |class| class.controller == CONTROLLER) {
             return None;
@@ -121,22 +121,28 @@ impl Gateways {
         &self,
         gateway: &Gateway,
         listener: &Listener,
-        shared: &Shared,
+        shared: &mut Shared,
     ) -> Result<Option<Arc<Certificate>>, Fault> {
         if let Some(fault) = &listener.bad_certificate {
             return Err(fault.clone());
         }
         let from = ObjectRef { kind: Kind::Gateway, name: gateway.name.clone() };
+        let invalid =
+            |cause| Fault::new("InvalidCertificateRef", cause, "make it with kubectl create secret tls");
         let mut first = None;
         for secret in &listener.certificates {
             self.grants.check(&from, Kind::Secret, secret)?;
             let certificate = shared.certificate(secret).map_err(|lack| {
-                let cause = match lack {
+                invalid(match lack {
                     NoCertificate::Missing => format!("Secret {secret} does not exist"),
                     NoCertificate::Invalid => format!("Secret {secret} lacks a certificate or its key"),
-                };
-                Fault::new("InvalidCertificateRef", cause, "make it with kubectl create secret tls")
+                })
             })?;
+            if first.is_none()
+                && let Some(fault) = shared.fault_of(&certificate)
+            {
+                return Err(invalid(format!("Secret {secret} cannot be served: {fault}")));
+            }
             first.get_or_insert(certificate);
         }
         Ok(first)

@@ -1,5 +1,7 @@
 //! A rule's filters.
 
+use std::collections::BTreeSet;
+
 use http::{HeaderName, HeaderValue};
 use podwire_model::Name;
 use podwire_model::http::gateway::{Fault, Rule};
@@ -114,9 +116,17 @@ impl Modifier {
                 Err(unsupported(format!("{field} has a control character in the value of {name}")))
             }
         };
+        // Of two with one name, the first counts.
+        let headers = |written: &[Header]| {
+            let mut headers: Vec<(Name, String)> =
+                written.iter().map(header).collect::<Result<_, Fault>>()?;
+            let mut seen = BTreeSet::new();
+            headers.retain(|(name, _)| seen.insert(name.clone()));
+            Ok::<_, Fault>(headers)
+        };
         Ok(HeaderEdits {
-            set: self.set.iter().map(header).collect::<Result<_, _>>()?,
-            add: self.add.iter().map(header).collect::<Result<_, _>>()?,
+            set: headers(&self.set)?,
+            add: headers(&self.add)?,
             remove: self.remove.iter().map(name).collect::<Result<_, _>>()?,
         })
     }
