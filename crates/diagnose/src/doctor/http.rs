@@ -28,8 +28,7 @@ struct Exam<'a> {
 
 pub fn check(patient: &Patient, book: &mut Casebook) {
     policies(patient, book);
-    let is_enabled = patient.settings.as_ref().is_some_and(|settings| settings.ingress.enabled);
-    if !is_enabled && patient.http.resources.iter().all(|it| it.reference().kind == Kind::HTTPPolicy) {
+    if !Web::may_serve(patient) {
         return;
     }
     let compiler = http::compile(patient);

@@ -5,7 +5,7 @@ use podwire_model::http::{BackendKey, BackendPort, Resource, gateway};
 use podwire_model::{Kind, ObjectRef, Problem, Protocol};
 use serde_json::{Value, json};
 
-use super::{Web, resource_name};
+use super::{Web, mentions, resource_name};
 use crate::balancer::Trouble;
 use crate::doctor::Fault;
 use crate::words::some_of;
@@ -123,14 +123,13 @@ impl<'a> Web<'a> {
     /// The compiler's advice, with a command where one can be given.
     pub fn mend(&self, problem: &Problem) -> Fix {
         let owner = &problem.object;
-        let is_named = |name: &dyn std::fmt::Display| {
-            problem.cause.contains(&format!("{name} ")) || problem.cause.ends_with(&name.to_string())
-        };
         if problem.reason == "RefNotPermitted" {
             let services = self.uses(owner).into_iter().map(|(key, _)| (Kind::Service, key.service));
             let secrets =
                 self.resource(owner).into_iter().flat_map(Resource::secrets).map(|it| (Kind::Secret, it));
-            if let Some((kind, name)) = services.chain(secrets).find(|(_, name)| is_named(name)) {
+            if let Some((kind, name)) =
+                services.chain(secrets).find(|(_, name)| mentions(&problem.cause, name))
+            {
                 let from = &owner.name.namespace;
                 let called = format!("{:.150}-from-{from}-{}", name.name, owner.kind).to_ascii_lowercase();
                 let grant = json!({
@@ -148,7 +147,8 @@ impl<'a> Web<'a> {
                 );
             }
         }
-        let absent = self.absent_backends(owner).into_iter().find(|(key, _)| is_named(&key.service));
+        let absent =
+            self.absent_backends(owner).into_iter().find(|(key, _)| mentions(&problem.cause, &key.service));
         absent.map_or_else(|| Fix::words(&problem.fix), |(_, trouble)| trouble.fix)
     }
 }

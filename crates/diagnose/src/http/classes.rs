@@ -167,7 +167,9 @@ impl<'a> Web<'a> {
     /// For a parent that does not exist, of which no controller would ever say a word.
     pub fn orphaned(&self, route: &gateway::Route) -> Option<Trouble> {
         let is_absent = |name: &ObjectName| {
-            self.gateway(name).is_none() && self.cluster.gap(Kind::Gateway, &name.namespace).is_none()
+            self.gateway(name).is_none()
+                && !self.left_out().any(|it| it.object.kind == Kind::Gateway && it.object.name == *name)
+                && self.cluster.gap(Kind::Gateway, &name.namespace).is_none()
         };
         let parent = route.parents.iter().map(|it| &it.gateway).find(|name| is_absent(name))?;
         let mut ours = self.compiler.gateways().gateways().map(|it| &it.name);
@@ -193,8 +195,9 @@ impl<'a> Web<'a> {
         })
     }
 
-    /// The first object that has a rule for this host, and does not get to serve it on this port.
-    pub fn unserved_at(&self, host: &str, port: u16) -> Option<(ObjectRef, Unserved)> {
+    /// The first object that has a rule for this host, and does not get to serve it on this port. Once a Gateway
+    /// has routed the request, a route for any host says nothing about it.
+    pub fn unserved_at(&self, host: &str, port: u16, is_routed: bool) -> Option<(ObjectRef, Unserved)> {
         let names_it = |it: &HostPattern| *it != HostPattern::Any && covers(it, host);
         let ingresses =
             self.cluster.http.ingresses().filter(|it| it.rules.iter().any(|rule| names_it(&rule.host)));
@@ -205,7 +208,8 @@ impl<'a> Web<'a> {
             let is_named = route.hosts.iter().any(names_it);
             let mut parents = route.parents.iter().filter_map(|it| self.gateway(&it.gateway));
             let unserved = parents.find_map(|gateway| {
-                let is_about_it = is_named || gateway.listeners.iter().any(|it| covers(&it.host, host));
+                let is_about_it =
+                    is_named || !is_routed && gateway.listeners.iter().any(|it| covers(&it.host, host));
                 is_about_it.then(|| {
                     self.unserved_gateway(gateway).or_else(|| self.unattached(route, gateway, host, port))
                 })?
@@ -240,7 +244,10 @@ impl<'a> Web<'a> {
                 self.problems_of(&ObjectRef { kind: Kind::Gateway, name: gateway.name.clone() });
             absent.or_else(|| {
                 problems
-                    .find(|it| gateway.refused.is_some() || it.cause.contains(listener.name.as_str()))
+                    .find(|it| {
+                        gateway.refused.is_some()
+                            || it.cause.starts_with(&format!("listener {}:", listener.name))
+                    })
                     .map(refused)
             })
         };

@@ -38,8 +38,14 @@ impl<'a> Web<'a> {
     /// Whether there is any reason to look for a route.
     pub fn may_serve(cluster: &Cluster) -> bool {
         cluster.http.resources.iter().any(|it| it.reference().kind != Kind::HTTPPolicy)
+            || cluster.http.problems.iter().any(|it| it.object.kind != Kind::HTTPPolicy)
             || cluster.settings.as_ref().is_some_and(|settings| settings.ingress.enabled)
-            || cluster.gap(Kind::Ingress, "").is_some()
+    }
+
+    /// Of the objects that could not be read at all.
+    pub fn left_out(&self) -> impl Iterator<Item = &'a Problem> {
+        let problems = self.cluster.http.problems.iter();
+        problems.filter(|it| it.object.kind != Kind::HTTPPolicy && self.resource(&it.object).is_none())
     }
 
     /// One that podwire serves.
@@ -68,11 +74,11 @@ impl<'a> Web<'a> {
     }
 
     /// Zero for any host, and more for a narrower pattern.
-    pub fn rank(host: &HostPattern) -> u8 {
+    pub fn rank(host: &HostPattern) -> usize {
         match host {
             HostPattern::Any => 0,
-            HostPattern::Below(_) | HostPattern::OneLabelBelow(_) => 1,
-            HostPattern::Exact(_) => 2,
+            HostPattern::Below(name) | HostPattern::OneLabelBelow(name) => name.len(),
+            HostPattern::Exact(_) => usize::MAX,
         }
     }
 
@@ -90,6 +96,12 @@ fn covers(pattern: &HostPattern, host: &str) -> bool {
     let mut hosts = Hosts::default();
     hosts.set(pattern.clone(), Some(()));
     hosts.matching(host).next().is_some()
+}
+
+/// As a whole word, since one name is often a part of another.
+fn mentions(text: &str, name: impl ToString) -> bool {
+    let name = name.to_string();
+    text.split([' ', ',', ':']).any(|word| word == name)
 }
 
 /// As kubectl takes it. Other projects have kinds with the Gateway API's names.

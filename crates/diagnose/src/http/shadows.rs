@@ -1,13 +1,13 @@
 //! Rules that never get a request, because another object's rule comes first.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use podwire_model::http::ingress::{Ingress, Path};
-use podwire_model::http::{Door, HostPattern, Resource, Route, gateway};
+use podwire_model::http::{Action, Door, HostPattern, Resource, Route, gateway};
 use podwire_model::{ObjectRef, Problem};
 use serde_json::json;
 
-use super::{Web, describe, resource_name};
+use super::{Web, describe, mentions, resource_name};
 use crate::Fix;
 use crate::balancer::Trouble;
 use crate::doctor::Fault;
@@ -28,7 +28,7 @@ impl Web<'_> {
     pub fn rivals_of(&self, winner: &ObjectRef, host: &str) -> Vec<Trouble> {
         let problems = self.tables.problems.values().flatten().filter(|it| it.reason == "Shadowed");
         let gateways = self.shadowed_gateway_routes().into_iter().map(|(_, trouble)| trouble);
-        let is_about_it = |cause: &str| cause.contains(host) && cause.contains(&winner.name.to_string());
+        let is_about_it = |cause: &str| mentions(cause, host) && mentions(cause, &winner.name);
         let ingresses = problems.filter(|it| is_about_it(&it.cause)).map(|problem| self.shadowed(problem));
         ingresses.chain(gateways.filter(|it| is_about_it(&it.cause))).take(MOST_RIVALS).collect()
     }
@@ -67,43 +67,49 @@ impl Web<'_> {
 
     /// The Gateway API settles a tie by age, and does not count it as a fault.
     pub fn shadowed_gateway_routes(&self) -> Vec<(ObjectRef, Trouble)> {
-        let mut found = Vec::new();
-        let sites = self
-            .tables
-            .sites
-            .iter()
-            .filter(|(door, _)| **door != Door::Ingress)
-            .flat_map(|(_, hosts)| hosts.iter());
-        for (host, site) in sites {
+        let (mut losses, mut winners) = (Vec::new(), HashSet::new());
+        let doors = self.tables.sites.iter().filter(|(door, _)| **door != Door::Ingress);
+        for (host, site) in doors.flat_map(|(_, hosts)| hosts.iter()) {
             let mut first: HashMap<String, &Route> = HashMap::new();
             for route in site.routes() {
                 let winner = *first.entry(format!("{:?}", route.matching)).or_insert(route);
+                winners.insert(&winner.origin);
                 // A route that names the host is meant to go before one for all of the listener's.
-                if winner.origin != route.origin
-                    && self
-                        .hosts_of(&winner.origin)
-                        .iter()
-                        .any(|it| self.hosts_of(&route.origin).contains(it))
-                {
-                    let (loser, rule) = (&route.origin, describe(&route.matching));
-                    let cause = format!(
-                        "{loser} gets nothing for {host} by {rule}: {} has the same rule, and goes first",
-                        winner.origin
-                    );
-                    let fix = match self.rules_of(loser) {
-                        1 => Fix::kubectl(
-                            "if the other is right, delete this one",
-                            "delete",
-                            &resource_name(loser.kind),
-                            &loser.name,
-                            &[],
-                        ),
-                        _ => Fix::words("remove the rule from one of the two"),
-                    };
-                    let trouble = Trouble::new(Fault::RouteShadowed, cause, fix);
-                    found.push((loser.clone(), Trouble { certain: false, ..trouble }));
+                let is_shared = |host| self.hosts_of(&route.origin).contains(host);
+                if winner.origin != route.origin && self.hosts_of(&winner.origin).iter().any(is_shared) {
+                    losses.push((host.clone(), route, winner));
                 }
             }
+        }
+        let mut found = Vec::new();
+        for (host, route, winner) in losses {
+            let (loser, rule) = (&route.origin, describe(&route.matching));
+            let serves_elsewhere = winners.contains(loser);
+            // That is how HTTP is sent on to HTTPS.
+            if serves_elsewhere && matches!(&winner.action, Action::Redirect(to) if to.tls == Some(true)) {
+                continue;
+            }
+            let cause = format!(
+                "{loser} gets nothing for {host} by {rule}: {} has the same rule, and goes first",
+                winner.origin
+            );
+            // Another parent may be another controller's.
+            let fix = match !serves_elsewhere
+                && self.gateway_route(loser).is_some_and(|it| it.parents.len() == 1)
+            {
+                true => Fix::kubectl(
+                    "if the other is right, delete this one",
+                    "delete",
+                    &resource_name(loser.kind),
+                    &loser.name,
+                    &[],
+                ),
+                false => {
+                    Fix::words("remove the rule from one of the two, or give each a listener of its own")
+                }
+            };
+            let trouble = Trouble::new(Fault::RouteShadowed, cause, fix);
+            found.push((loser.clone(), Trouble { certain: false, ..trouble }));
         }
         found.sort_by(|a, b| (&a.0, &a.1.cause).cmp(&(&b.0, &b.1.cause)));
         found
@@ -119,12 +125,5 @@ impl Web<'_> {
 
     fn hosts_of(&self, origin: &ObjectRef) -> &[HostPattern] {
         self.gateway_route(origin).map_or(&[], |route| &route.hosts)
-    }
-
-    /// Counted once for each host and parent, so that one means there is nothing else to lose.
-    fn rules_of(&self, origin: &ObjectRef) -> usize {
-        self.gateway_route(origin).map_or(0, |it| {
-            it.rules.iter().map(|rule| rule.matches.len()).sum::<usize>() * it.hosts.len() * it.parents.len()
-        })
     }
 }

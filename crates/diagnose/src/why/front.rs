@@ -36,7 +36,11 @@ impl Visit<'_> {
         if let Some(best) = best.filter(|it| claim(it) > Some(0)) {
             return Ok(best.clone());
         }
-        let step = match web.unserved_at(&request.host, self.port) {
+        let step = match web.unserved_at(
+            &request.host,
+            self.port,
+            best.is_some_and(|it| it.door != Door::Ingress && routed(it)),
+        ) {
             Some((object, Unserved::Faulty(trouble))) => {
                 let layer = match trouble.fault {
                     Fault::ClassUnserved => Layer::Class,

@@ -10,6 +10,9 @@ use crate::http::{Entrance, Served, Unserved, describe};
 use crate::words::some_of;
 use crate::{Fix, near};
 
+/// As evidence.
+const MOST_LEFT_OUT: usize = 3;
+
 impl<'a> Visit<'a> {
     pub(super) fn route(&mut self, entrance: &Entrance) -> Option<&'a Route> {
         let (web, request) = (&self.web, &self.request);
@@ -47,12 +50,13 @@ impl<'a> Visit<'a> {
                 self.no_such_path(site.map_or(&[], |(_, site)| site.routes())).at(self.written_at(owner))
             }
         };
-        let forgotten = match web.unserved_at(&request.host, self.port) {
-            Some((_, Unserved::Faulty(trouble))) => {
-                Some(Step::of(Layer::Class, Trouble { certain: false, ..trouble }))
-            }
-            _ => None,
-        };
+        let forgotten =
+            match web.unserved_at(&request.host, self.port, route.is_some() && owner.kind != Kind::Ingress) {
+                Some((_, Unserved::Faulty(trouble))) => {
+                    Some(Step::of(Layer::Class, Trouble { certain: false, ..trouble }))
+                }
+                _ => None,
+            };
         let losers =
             web.rivals_of(owner, &request.host).into_iter().map(|trouble| Step::of(Layer::Path, trouble));
         self.steps.extend(
@@ -92,6 +96,12 @@ impl<'a> Visit<'a> {
         Step::broken(Layer::Host, format_args!("no route has the host {host}, so the answer is 404"), fix)
             .because((!hosts.is_empty()).then(|| format!("there are routes for {}", some_of(&hosts))))
             .because(wildcard)
+            .because(
+                self.web
+                    .left_out()
+                    .take(MOST_LEFT_OUT)
+                    .map(|it| format!("{} is left out: {}", it.object, it.cause)),
+            )
     }
 
     fn no_such_path(&self, routes: &[std::sync::Arc<Route>]) -> Step {

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use podwire_model::Kind;
 use podwire_model::http::{Action, Route};
 
 use super::question::{End, Port};
@@ -28,7 +29,8 @@ impl<'a> Visit<'a> {
     pub fn of(client: &'a Walk<'a>) -> Option<Visit<'a>> {
         let request = client.question.request.clone().filter(|_| client.source.is_outside())?;
         let Some(Port::Number(port)) = client.question.port else { return None };
-        let web = Web::may_serve(client.cluster).then(|| client.inquiry.web())?;
+        let may_serve = Web::may_serve(client.cluster) || client.cluster.gap(Kind::Ingress, "").is_some();
+        let web = may_serve.then(|| client.inquiry.web())?;
         let dialled = match &client.question.to {
             End::Address(address) => Some((*address, web.entrance_at(*address, port)?)),
             End::Word(name) if client.predict(&client.cluster_resolver(), name).is_none() => None,

@@ -93,6 +93,55 @@ fn what_still_works_is_a_warning() {
 }
 
 #[test]
+fn a_route_that_loses_on_one_listener_is_not_to_be_deleted() {
+    let mut site = Site::new();
+    let mut rival = site.object("api").clone();
+    rival["metadata"]["name"] = "ahead".into();
+    rival["spec"]["parentRefs"][0]["sectionName"] = "plain".into();
+    site.put(rival);
+    let report = site.doctor().is(&["http/route-shadowed"]);
+    assert!(!report.0.to_string().contains("delete"), "{:#}", report.0);
+
+    let redirect = json!([{"type": "RequestRedirect", "requestRedirect": {"scheme": "https"}}]);
+    site.set("ahead", "/spec/rules/0/filters", redirect);
+    site.set("ahead", "/spec/rules/0/backendRefs", json!([]));
+    site.doctor().is(&[]);
+}
+
+#[test]
+fn the_fault_of_another_listener_or_route_is_not_blamed() {
+    let mut site = Site::new();
+    site.remove("api-tls");
+    site.set("api", "/spec/hostnames", json!([]));
+    site.set("edge", "/spec/listeners/0/name", "http");
+    site.set("edge", "/spec/listeners/1/name", "https");
+    site.add(
+        "{apiVersion: gateway.networking.k8s.io/v1, kind: HTTPRoute, metadata: {name: stray},
+          spec: {parentRefs: [{name: edge, sectionName: gone}]}}",
+    );
+    let report = site.why("http://any.example/v1", 0, &["HTTPRoute default/api takes GET"]).to_string();
+    assert!(!report.contains("api-tls") && !report.contains("stray"), "{report}");
+    site.remove("stray");
+    let report = site.why("http://any.example/v2", 1, &[]).to_string();
+    assert!(!report.contains("api-tls"), "{report}");
+}
+
+#[test]
+fn an_object_that_cannot_be_read_is_named_also_when_it_is_the_only_one() {
+    for (name, pointer, url, others) in [
+        ("shop", &*format!("{BACKEND}/port/number"), CART, &["edge", "api"][..]),
+        ("edge", "/spec/listeners/0/port", API, &["shop"]),
+        ("edge", "/spec/listeners/0/port", API, &["shop", "api"]),
+    ] {
+        let mut site = Site::new();
+        site.set(name, pointer, "80");
+        others.iter().for_each(|other| site.remove(other));
+        site.why(url, 1, &[&format!("default/{name} is left out"), "invalid type"]);
+        site.doctor().is(&["http/object-refused"]).tells(&["invalid type"]);
+    }
+}
+
+#[test]
 fn ingress_pods_that_are_down_are_the_one_cause() {
     let mut site = Site::new();
     site.remove("api");
