@@ -3,9 +3,10 @@
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use ipnet::IpNet;
 use podwire_e2e::eventually;
 use serde_json::json;
 
@@ -97,22 +98,103 @@ fn lookups(world: &World) -> Vec<Habit<'_>> {
     habits.collect()
 }
 
-pub fn svc_28_killing_every_agent_breaks_no_connection(world: &World) -> Result<()> {
-    let killed = world.agents()?;
+/// The client keeps its habits. Only a list of all pods tells an agent which it may reach.
+fn confine_client(world: &World) -> Result<Habit<'_>> {
+    let outside = world.outside.addresses.iter().map(|&it| json!({"ipBlock": {"cidr": IpNet::from(it)}}));
+    let to = Vec::from_iter(outside.chain([json!({"podSelector": {"matchLabels": {"app": "web"}}})]));
+    let ports = ["TCP", "UDP"].map(|protocol| json!({"port": PORTS[0], "protocol": protocol}));
+    let spec =
+        json!({"podSelector": {"matchLabels": {"app": "client"}}, "egress": [{"to": to, "ports": ports}]});
+    world.cluster.apply(&[policy(Some(NAMESPACE), "confine", spec)])?;
+    let server = world.web[1].addresses[0];
+    let step = move || {
+        ensure!(!probe::connects_soon((server, PORTS[1]).into()), "it connects");
+        Ok(())
+    };
+    eventually(120, "the policy", || world.client.network.run(step))?;
+    world.client.expect(Protocol::Tcp, (server, PORTS[0]), &["web-2"])?;
+    Ok(Habit { host: &world.client, what: "a forbidden connection".into(), step: Box::new(step) })
+}
+
+pub fn f37_svc_28_killing_every_agent_breaks_nothing_under_policy_and_slow_lists(
+    world: &World,
+) -> Result<()> {
+    let (cluster, killed) = (&world.cluster, world.agents()?);
     ensure!(killed.len() == world.nodes.len(), "the agents are {killed:?}");
-    throughout(traffic(world)?, || {
-        for (node, container, _) in &killed {
-            world
-                .cluster
-                .exec(node, &["ctr", "-n", "k8s.io", "tasks", "kill", "--signal", "SIGKILL", container])?;
-        }
-        eventually(120, "new agents", || {
-            let agents = world.agents()?;
-            let new = agents.iter().filter(|agent| agent.2 && !killed.contains(agent)).count();
-            ensure!(new == killed.len(), "the agents are {agents:?}");
-            Ok(())
-        })
+    let tc = |words: &str| cluster.exec("control", &["sh", "-c", &format!("tc qdisc {words}")]);
+    tidily(world, || {
+        let forbidden = confine_client(world)?;
+        let mut habits = traffic(world)?;
+        habits.push(forbidden);
+        // The lists then end seconds apart.
+        tc("add dev eth0 root tbf rate 400kbit burst 4k limit 1m")?;
+        let outcome = throughout(habits, || {
+            for (node, container, _) in &killed {
+                cluster.exec(
+                    node,
+                    &["ctr", "-n", "k8s.io", "tasks", "kill", "--signal", "SIGKILL", container],
+                )?;
+            }
+            eventually(120, "new agents", || {
+                let agents = world.agents()?;
+                let new = agents.iter().filter(|agent| agent.2 && !killed.contains(agent)).count();
+                ensure!(new == killed.len(), "the agents are {agents:?}");
+                Ok(())
+            })
+        });
+        tc("delete dev eth0 root").and(outcome)
     })
+}
+
+pub fn f38_a_silent_api_connection_is_reported_and_replaced(world: &World) -> Result<()> {
+    let (cluster, node, agents) = (&world.cluster, &world.nodes[0], world.agents()?);
+    let sockets =
+        cluster.exec(&node.name, &["ss", "-Htnp", "state", "established", "dport", "=", ":6443"])?;
+    let of_agent = sockets.lines().filter(|line| line.contains("podwire"));
+    let ports =
+        Vec::from_iter(of_agent.filter_map(|line| line.split_whitespace().nth(2)?.rsplit(':').next()));
+    ensure!(!ports.is_empty(), "the agent has none of these connections:\n{sockets}");
+    let (address, ports) = (node.addresses[0], ports.join(", "));
+    // New connections fail too at first, or the agent would be stale for only a moment.
+    let silence = format!(
+        "table ip silence {{
+            chain new {{ type filter hook input priority 0; ip saddr {address} tcp dport 6443 tcp flags syn drop; }}
+            chain from {{ type filter hook input priority 0; ip saddr {address} tcp sport {{ {ports} }} drop; }}
+            chain towards {{ type filter hook output priority 0; ip daddr {address} tcp dport {{ {ports} }} drop; }}
+        }}"
+    );
+    let expect_stale = |value: u8| {
+        let page = cluster.exec(&node.name, &["curl", "-s", "--noproxy", "*", "127.0.0.1:10249/metrics"])?;
+        ensure!(page.contains(&format!("\npodwire_source_stale {value}\n")), "it is not {value}");
+        Ok(())
+    };
+    let service = world.expose("unheard", json!({"ports": [objects::port(Protocol::Tcp, 80)]}))?;
+    let lead_to = |pod: &Host| {
+        let (port, endpoint) =
+            (json!({"name": "tcp", "port": PORTS[0]}), json!({"addresses": [pod.addresses[0]]}));
+        cluster.apply(&[objects::slice(NAMESPACE, "unheard", "unheard", "IPv4", &[port], &[endpoint])])
+    };
+    let expect = |pod| world.client.expect(Protocol::Tcp, (service.cluster_ips()[0], 80), &[pod]);
+    lead_to(&world.web[1]).and_then(|()| expect("web-2"))?;
+
+    let outcome = throughout(traffic(world)?, || {
+        cluster.exec("control", &["nft", &silence])?;
+        let began = Instant::now();
+        lead_to(&world.web[2])?;
+        eventually(60, "podwire_source_stale", || expect_stale(1))?;
+        let noticed = began.elapsed();
+        expect("web-2")?;
+        cluster.exec("control", &["nft", "delete chain ip silence new"])?;
+        expect("web-3")?;
+        eventually(60, "podwire_source_stale", || expect_stale(0))?;
+        let took = began.elapsed();
+        eprint!("(stale after {noticed:.0?}, caught up after {took:.0?}) ");
+        ensure!(took < Duration::from_secs(60), "the watches were replaced after {took:?}");
+        Ok(())
+    });
+    cluster.exec("control", &["nft", "delete table ip silence"]).and(outcome)?;
+    ensure!(world.agents()? == agents, "an agent restarted, or is no longer ready");
+    cluster.kubectl(&["-n", NAMESPACE, "delete", "service/unheard", "endpointslice/unheard"]).map(drop)
 }
 
 pub fn f25_no_lookup_fails_in_a_rolling_restart(world: &World) -> Result<()> {

@@ -85,7 +85,8 @@ const TESTS: &[Test] = &tests! {
         policy::admission::pol_18_a_static_pod_starts_under_policy,
         policy::admission::pol_18_another_node_admits_a_new_pod_a_moment_later,
         policy::admission::f26_pods_wait_for_an_agent_that_missed_their_policy,
-        disruption::svc_28_killing_every_agent_breaks_no_connection,
+        disruption::f37_svc_28_killing_every_agent_breaks_nothing_under_policy_and_slow_lists,
+        disruption::f38_a_silent_api_connection_is_reported_and_replaced,
         disruption::f25_no_lookup_fails_in_a_rolling_restart,
         disruption::other_values_are_rolled_out_under_traffic,
     ]

@@ -35,7 +35,7 @@ fn an_ordinary_pod_causes_only_the_notice_of_its_end() {
     let [mut node, _peer] = quiet_node();
     let notices = notices(&mut node, |node| {
         let _pod = node.add_pod();
-        node.sh("ip link delete pod2");
+        node.sh("tc qdisc add dev pod2 clsact; ip link delete pod2");
     });
     assert_eq!(notices, [Notice::PodLinkGone(node.pods[0].link_index)]);
 }
@@ -55,6 +55,13 @@ fn f34_f35_damage_is_noticed() {
         "bridge fdb delete 0e:70:c0:a8:4d:02 dev podwire0",
         "ip link set pod2 down",
         "ip link set pod2 address 02:00:00:00:00:09",
+        "ip link set pod2 mtu 1400",
+        "ip neighbour replace 10.244.1.2 dev pod2 lladdr 02:00:00:00:00:09 nud permanent",
+        "echo 0 > /proc/sys/net/ipv4/conf/pod2/forwarding",
+        "tc qdisc add dev pod2 root pfifo",
+        "tc qdisc add dev pod2 clsact; tc filter add dev pod2 ingress u32 match u32 0 0",
+        "tc filter delete dev pod2 ingress",
+        "tc qdisc delete dev pod2 clsact",
         "ip link set eth0 mtu 1600",
         "ip address delete 10.244.1.1/32 dev podwire0",
         "echo 0 > /proc/sys/net/ipv4/ip_forward",

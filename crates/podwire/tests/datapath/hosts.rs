@@ -13,8 +13,10 @@ use crate::traffic::*;
 
 #[test]
 fn f08_transfers_finish_between_unequal_mtus_and_over_a_narrow_hop() {
+    // No rule admits the ICMP errors.
+    let isolation = policy("isolation", "", "ingress: [{ports: [{port: 8080}]}]");
     fast_and_slow(
-        |settings| three_pods(settings).node_mtu(0, 9000),
+        |settings| three_pods(settings).manifests(&isolation).node_mtu(0, 9000),
         |lab| {
             assert_eq!([0, 1].map(|node| lab.status(node).unwrap().pod_mtu), [Some(8950), Some(1450)]);
             // `outside` becomes a router, with a hop of 1400 bytes to a server that claims to take more.

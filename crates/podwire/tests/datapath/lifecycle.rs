@@ -57,52 +57,39 @@ fn far_answers(lab: &Lab) {
 }
 
 #[test]
-fn f34_routes_and_links_that_another_program_removes_come_back() {
-    fast_and_slow(three_pods, |lab| {
-        let node = lab.node(0);
-        assert_eq!(lab.status(0).unwrap().repairs, 0);
-        for damage in [
-            "ip route flush table all proto 112; ip -6 route flush table all proto 112",
-            "ip link delete podwire0",
-            "ip link set podwire0 address 02:00:00:00:00:01",
-        ] {
-            let before = lab.status(0).unwrap().repairs;
-            sh(&node, damage);
-            eventually(damage, || (lab.status(0).unwrap().repairs > before).then_some(()));
-            far_answers(lab);
-        }
-        sh(&node, "nft flush ruleset");
-        far_answers(lab);
-        everyone_reaches_everyone(lab);
-    });
-}
-
-#[test]
 fn f10_a_node_that_rejoins_with_another_range_leaves_the_old_one_behind() {
     fast_and_slow(three_pods, |lab| {
-        lab.apply(
-            "{kind: Node, metadata: {name: node-1}, spec: {podCIDRs: [10.244.9.0/24, 'fd00:10:244:9::/64']}}",
-        )
-        .unwrap();
+        let register = |at: u8| {
+            let ranges = format!("[10.244.{at}.0/24, 'fd00:10:244:{at}::/64']");
+            lab.apply(&format!("{{kind: Node, metadata: {{name: node-1}}, spec: {{podCIDRs: {ranges}}}}}"))
+                .unwrap();
+        };
+        let has_moved = |from: u8, to: u8| {
+            lab.apply(&pod("far", 1)).unwrap();
+            assert!(lab.pod("far").addresses[0].to_string().starts_with(&format!("10.244.{to}.")));
+            everyone_reaches_everyone(lab);
+            for node in lab.nodes() {
+                let state = sh(&node, "ip address; ip route show table all; ip neighbour; nft list ruleset");
+                let old = [format!("10.244.{from}."), format!("fd00:10:244:{from}:")];
+                assert!(!old.iter().any(|range| state.contains(range)), "{}: {state}", node.name);
+            }
+        };
+        // As an agent sees it that missed the deletion.
+        register(9);
         let faults = eventually("the stranded pod to be named", || {
             Some(lab.status(1).unwrap().faults).filter(|faults| !faults.is_empty())
         });
         assert!(faults[0].contains("default/far") && faults[0].contains("delete the pod"), "{faults:?}");
         lab.delete("Pod", "far").unwrap();
-        lab.apply(&pod("far", 1)).unwrap();
-        assert!(lab.pod("far").addresses[0].to_string().starts_with("10.244.9."));
-        everyone_reaches_everyone(lab);
-        for node in lab.nodes() {
-            let state = sh(
-                &node,
-                "ip address; ip route show table all; ip -6 route show table all; ip neighbour; nft list ruleset",
-            );
-            assert!(
-                !state.contains("10.244.1.") && !state.contains("fd00:10:244:1:"),
-                "{}: {state}",
-                node.name
-            );
-        }
+        has_moved(1, 9);
+
+        lab.delete("Pod", "far").unwrap();
+        lab.delete("Node", "node-1").unwrap();
+        let status = eventually("the agent to miss its Node", || lab.status(1).ok().filter(|it| !it.ready));
+        assert!(status.faults[0].contains("has no Node node-1"), "{:?}", status.faults);
+        register(5);
+        has_moved(9, 5);
+        assert_eq!([0, 1].map(|node| lab.status(node).unwrap().repairs), [0; 2]);
     });
 }
 
@@ -144,19 +131,24 @@ fn a_bad_dns_setting_is_a_fault_and_does_not_stop_a_starting_agent() {
 }
 
 #[test]
-fn the_fast_path_returns_once_another_filter_has_left_its_place() {
+fn a_change_for_the_ingress_alone_asks_for_no_restart() {
+    let lab = lab().nodes(1).start().unwrap();
+    lab.rewrite_settings(|settings| (settings.ingress.hsts, settings.dns.ttl) = (false, 7)).unwrap();
+    eventually("the file to be read", || lab.agent_log(0).contains("are in force").then_some(()));
+    lab.status(0).unwrap();
+    assert!(!lab.agent_log(0).contains("restarts"));
+    lab.rewrite_settings(|settings| settings.mtu = Some(1400)).unwrap();
+    eventually("the hint", || lab.agent_log(0).contains("when the agent restarts").then_some(()));
+}
+
+#[test]
+fn f02_an_agent_that_starts_without_records_keeps_its_pods_and_gives_no_address_twice() {
     let lab = three_pods(Default::default()).start().unwrap();
-    let (node, place) = (lab.node(0), "dev eth0 ingress priority 28791");
-    // A changed route makes the agent look at once.
-    let nudge = "ip route flush proto 112";
-    sh(
-        &node,
-        &format!("tc filter delete {place}; tc filter add {place} protocol all u32 match u32 0 0; {nudge}"),
-    );
-    eventually("the fault", || {
-        lab.status(0).unwrap().faults.into_iter().find(|fault| fault.contains("fast path to eth0"))
-    });
-    sh(&node, &format!("tc filter delete {place}; {nudge}"));
-    eventually("the fault to clear", || lab.status(0).unwrap().faults.is_empty().then_some(()));
-    assert!(sh(&node, "tc filter show dev eth0 ingress").contains("podwire_uplink"));
+    lab.kill_agent(0, Signal::SIGKILL).unwrap();
+    std::fs::remove_dir_all(lab.node_dir(0).join("state")).unwrap();
+    lab.start_agent(0).unwrap();
+    lab.apply(&(pod("late-a", 0) + &pod("late-b", 0))).unwrap();
+    let addresses = ["client", "near", "late-a", "late-b"].into_iter().flat_map(|it| lab.pod(it).addresses);
+    assert_eq!(addresses.collect::<std::collections::BTreeSet<_>>().len(), 8);
+    everyone_reaches_everyone(&lab);
 }

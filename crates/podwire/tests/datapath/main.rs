@@ -7,6 +7,7 @@ mod hosts;
 mod lifecycle;
 mod ranges;
 mod reach;
+mod repairs;
 mod routed;
 #[path = "../traffic/mod.rs"]
 mod traffic;

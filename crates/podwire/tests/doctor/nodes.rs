@@ -181,6 +181,22 @@ fn f34_a_route_that_is_overridden_or_missing() {
 }
 
 #[test]
+fn f34_f36_repairs_are_told_and_a_default_drop_of_input_is_named() {
+    let lab = Machine::with_lab("", WEB);
+    // As ufw leaves it.
+    lab.shell_on("node-1", "iptables -P FORWARD DROP; iptables -P INPUT DROP");
+    let report = lab.finds(&["route/tunnel-blocked", "dataplane/firewall-drop"]);
+    lab.shell_on("node-1", &report.tells(&["chain INPUT of table ip filter"]).script());
+    lab.finds(&[]);
+    assert!(lab.shell_on("shop/web-1", "getent hosts web && curl -sm 30 10.244.0.2:8080").contains("web-0"));
+
+    lab.shell_on("node-0", "ip route del 10.244.1.0/24");
+    let report = lab.finds(&["node/repaired"]).tells(&["Node node-0", "added the route to 10.244.1.0/24"]);
+    assert_eq!(report.0["verdict"], "ok");
+    lab.prints("status --node node-0", 0, &["ago: added the route to 10.244.1.0/24"]);
+}
+
+#[test]
 fn f36_another_firewall_is_named_with_its_table_and_chain() {
     let lab = Machine::with_lab("", WEB);
     // As Docker leaves it. The agent lets pods through by itself.

@@ -154,6 +154,8 @@ fn f30_the_kernel_answers_while_agents_are_away_and_a_restart_moves_nothing() {
     sh(&site.lab.node(holder), "ip neighbour flush proxy; ip route flush proto 113");
     forget_neighbours(&site.lab.outside());
     until("what was removed is back", || site.holder(&[0, 1, 2]) == holder);
+    let repairs = || (0..NODES).map(|node| site.lab.status(node).unwrap().repairs > 0);
+    until("that node alone tells of it", || repairs().eq((0..NODES).map(|node| node == holder)));
 }
 
 #[test]

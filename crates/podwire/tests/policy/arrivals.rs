@@ -83,6 +83,18 @@ fn f26_pol_18_the_first_datagram_of_a_pod_is_judged_and_an_allowed_one_leaves_at
 }
 
 #[test]
+fn f04_a_late_del_leaves_the_successor_its_policy() {
+    let to_near = policy("web", "web", &format!("egress: [{{to: [{}]}}]", peer("near")));
+    let lab = one_lab(&[pod("web", 0), pod("near", 0), to_near]);
+    let [allowed, forbidden] = [lab.pod("near"), lab.outside()].map(|host| udp_socket(&host, V4));
+    let [old, new] = [(); 2].map(|()| Sandbox::new(&lab, "web"));
+    let (_, successor) = (old.start(None, 0), new.start(None, 0));
+    old.call("DEL", "", 1).unwrap();
+    eventually("the old sandbox is forgotten", || (lab.status(0).unwrap().pods == 3).then_some(()));
+    assert!(crosses(&successor, &allowed, PATIENCE) && !crosses(&successor, &forbidden, SILENCE));
+}
+
+#[test]
 fn f26_a_pod_whose_labels_are_unknown_starts_only_where_no_policy_could_select_it() {
     let lab =
         one_lab(&[pod("job", 0), deny_all("job"), "---\n{kind: Namespace, metadata: {name: open}}\n".into()]);
@@ -149,4 +161,23 @@ fn f27_the_next_pod_at_an_address_has_neither_the_last_ones_rights_nor_its_conne
             .ask_with(100_000)
             .unwrap();
     });
+}
+
+#[test]
+fn f26_a_flow_that_knocks_while_a_pod_is_wired_gets_no_pass() {
+    let lab = one_lab(&[pod("job", 0), pod("near", 0), pod("far", 1), deny_all("job")]);
+    for number in 0..6 {
+        let intruder = udp_socket(&lab.pod(["near", "far"][number as usize % 2]), V4);
+        let address = podwire_model::addr::offset(lab.pod("job").address(V4), 20 + number);
+        let sandbox = Sandbox::new(&lab, "job");
+        let job = std::thread::scope(|scope| {
+            let starting = scope.spawn(|| sandbox.start(Some(address), 5000));
+            while !starting.is_finished() {
+                _ = intruder.send_to(b"early", (address, 5000));
+                std::thread::sleep(std::time::Duration::from_micros(100));
+            }
+            starting.join().unwrap()
+        });
+        assert!(!crosses(&intruder, &job, SILENCE));
+    }
 }

@@ -248,6 +248,20 @@ fn f25_without_its_agent_a_pod_keeps_its_addresses_and_gains_none() {
 }
 
 #[test]
+fn f37_a_new_agent_that_makes_the_table_anew_keeps_the_addresses() {
+    let lab = world(Settings::default(), 600, &allow("n1.test")).start().unwrap();
+    let client = lab.pod("client");
+    let flows = open(&client, "n1.test");
+    lab.kill_agent(0, Signal::SIGKILL).unwrap();
+    // As a release would leave it whose chain sits elsewhere.
+    let moved = "add chain ip podwire filter_output { type filter hook output priority 7; }";
+    sh(&lab.node(0), &format!("nft delete chain ip podwire filter_output; nft '{moved}'"));
+    lab.start_agent(0).unwrap();
+    assert_alive(&flows);
+    client.udp(server(V4, 1)).unwrap();
+}
+
+#[test]
 fn f27_a_pods_addresses_go_with_it_even_while_no_agent_runs() {
     let lab =
         world(Settings::default(), 600, &(allow("'*.wild.test'") + &pod("client-c", 0))).start().unwrap();
