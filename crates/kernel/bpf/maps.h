@@ -9,6 +9,9 @@ struct address {
 	__be32 word[4];
 };
 
+/* How far a connection has come. */
+enum stage { TCP_OPEN, TCP_HALF_CLOSED, TCP_CLOSED, UDP_ANSWERED, STAGES, NOT_CARRIED = STAGES };
+
 struct timeout {
 	__u32 milliseconds;
 	/* In jiffies. With less than this left, the entry gets its full time again. */
@@ -22,8 +25,7 @@ struct config {
 	__u32 tunnel_device;
 	__u32 stamp_mask;
 	__u32 stamp;
-	struct timeout tcp;
-	struct timeout udp;
+	struct timeout timeouts[STAGES];
 	/* Flags of bpf_skb_adjust_room that older kernels lack; zero there. */
 	__u32 decap_to_ipv4;
 	__u32 decap_to_ipv6;
