@@ -3,10 +3,9 @@
 use netlink_bindings::nftables::PushRuleAttrs;
 use netlink_bindings::utils::find_attr;
 
-use super::{Nft, Table, header, message_type};
+use super::{HEADER_BYTES, Nft, Table, header, message_type};
 use crate::{Context, Result};
 
-const HEADER_BYTES: usize = 4;
 /// From a rule to its expressions, and to the first of those.
 const FIRST_EXPRESSION: [u16; 2] = [4, 1];
 const EXPRESSION_NAME: u16 = 1;

@@ -335,7 +335,9 @@ fn protocol_family(family: Family) -> u8 {
     (if family == Family::V4 { libc::NFPROTO_IPV4 } else { libc::NFPROTO_IPV6 }) as u8
 }
 
+const HEADER_BYTES: usize = 4;
+
 /// `struct nfgenmsg`, which starts every netfilter message.
-pub(crate) fn header(family: Family) -> [u8; 4] {
+pub(crate) fn header(family: Family) -> [u8; HEADER_BYTES] {
     [protocol_family(family), 0, 0, 0]
 }

@@ -16,10 +16,9 @@ use super::transaction::{FINGERPRINT, KEY_END, element_list};
 use super::{
     Bound, Chain, Contents, Elements, Hook, Key, Nft, SET_ANONYMOUS, SET_TIMEOUT, Set, Table, Value, Verdict,
 };
-use super::{header, message_type};
+use super::{HEADER_BYTES, header, message_type};
 use crate::{Context, Result};
 
-const HEADER_BYTES: usize = 4;
 /// How the comment of each rule starts that podwire puts into another program's chain.
 const GUEST: &str = "podwire: ";
 

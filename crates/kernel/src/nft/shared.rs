@@ -6,7 +6,7 @@ use netlink_packet_core::{NLM_F_APPEND, NLM_F_CREATE};
 use podwire_model::Family;
 
 use super::transaction::{COMMENT, frame, user_data};
-use super::{Nft, Point, Rule, message_type, protocol_family};
+use super::{HEADER_BYTES, Nft, Point, Rule, message_type, protocol_family};
 use crate::netlink::Batch;
 use crate::{Context, Result};
 
@@ -129,7 +129,7 @@ impl Nft {
         keep: impl Fn(&str) -> bool,
     ) -> Result<Vec<Listed>> {
         let collect = |found: &mut Vec<Listed>, reply: &[u8]| {
-            found.extend(reply.get(4..).and_then(listed).filter(|rule| keep(&rule.comment)));
+            found.extend(reply.get(HEADER_BYTES..).and_then(listed).filter(|rule| keep(&rule.comment)));
         };
         (self.socket.dump(message_type(libc::NFT_MSG_GETRULE), |out| drop(table.rule(out, chain)), collect))
             .trying_to(format_args!("read the chain {chain} of the nftables table {}", table.name))

@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use ipnet::IpNet;
 use podwire_model::Family;
+use podwire_model::dns::DNS_PORT;
 use podwire_model::host::Attachment;
 use podwire_model::tables::FrontendKey;
 
@@ -16,7 +17,6 @@ use crate::nft::{Chain, Contents, Point, Rule, Set, Tuple, Type};
 const ON_ALL: &str = "host_ports";
 const ON_ONE: &str = "host_address_ports";
 const CHAIN: &str = "to_host_port";
-const DNS_PORT: u32 = 53;
 
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub struct HostPorts {
@@ -72,7 +72,7 @@ impl HostPorts {
         let (on_one, on_all) = (&[Daddr, L4proto, Dport][..], &[L4proto, Dport][..]);
         let dns = self.dns_addresses.iter().filter(|&&address| Family::of(address) == family);
         let mut rules: Vec<_> =
-            dns.map(|&it| rule().equals(Daddr, it).is(Dport, DNS_PORT).accept()).collect();
+            dns.map(|&it| rule().equals(Daddr, it).is(Dport, DNS_PORT.into()).accept()).collect();
         match family {
             Family::V4 => rules.extend([(on_one, ON_ONE), (on_all, ON_ALL)].map(|(key, map)| {
                 let from_localhost =
