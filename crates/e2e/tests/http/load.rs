@@ -169,6 +169,7 @@ pub fn f33_routes_certificates_and_backends_change_and_no_request_fails(world: &
     })
 }
 
+/// Under the default policy Local, this holds only if no node loses its last pod.
 pub fn f32_a_rolling_restart_of_the_ingress_fails_no_request(world: &World) -> Result<()> {
     let cluster = &world.cluster;
     world.service("lasting")?;
@@ -179,8 +180,6 @@ pub fn f32_a_rolling_restart_of_the_ingress_fails_no_request(world: &World) -> R
     }
     let names = || cluster.kubectl(&["-n=kube-system", "get", "pods", INGRESS_PODS, "-o=name"]);
     let former = names()?;
-    // Under Local the address follows the pods from node to node, and such a move resets connections.
-    set_traffic_policy(world, "Cluster")?;
     let clients = [Manner::NewConnections, Manner::NewConnections, Manner::KeepAlive];
     under_load(world, &clients.map(|manner| (manner, "lasting.test", false)), || {
         cluster.kubectl(&["-n=kube-system", "rollout", "restart", "deployment/podwire-ingress"])?;
@@ -191,24 +190,8 @@ pub fn f32_a_rolling_restart_of_the_ingress_fails_no_request(world: &World) -> R
             Ok(())
         })
     })?;
-    set_traffic_policy(world, "Local")?;
     operation::only_the_bystander_is_served(world)?;
     // One of the new pods has the Lease.
     cluster.apply(&[simple("later", "later.test", "lasting")])?;
     world.expect_status("later", &world.addresses)
-}
-
-/// Returns when all nodes follow it, and the address has had the time to move.
-fn set_traffic_policy(world: &World, policy: &str) -> Result<()> {
-    let patch = json!({"spec": {"externalTrafficPolicy": policy}}).to_string();
-    world.cluster.kubectl(&["-n=kube-system", "patch", "service/podwire-ingress", "-p", &patch])?;
-    for node in world.cluster.nodes() {
-        eventually(60, "the node to follow the policy", || {
-            let local = world.cluster.exec(&node, &["nft", "list map ip podwire outside_frontends"])?;
-            ensure!(local.contains(&format!("{} ", world.address)) == (policy == "Local"), "{local}");
-            Ok(())
-        })?;
-    }
-    std::thread::sleep(std::time::Duration::from_secs(1));
-    Ok(())
 }
