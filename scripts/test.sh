@@ -7,7 +7,7 @@ CLUSTER_TESTS=(cluster http migration pools routed controller drop_in)
 KERNEL_TESTS=(guest missing_modules rules fabric datapath services policy flows capabilities cni http_policy layer2)
 
 cmd_test() {
-    if [[ ${1:-} == cluster || ${1:-} == kernel ]]; then
+    if [[ ${1:-} =~ ^(cluster|kernel|fuzz)$ ]]; then
         "test_$1" "${@:2}"
         return
     fi
@@ -28,7 +28,7 @@ lint() {
     fi
     cargo fmt --all --check
     shellcheck --external-sources --check-sourced dev .ci/run scripts/{as-root,check-faults,check-layers,image,install-packages} \
-        scripts/guest* testbed/{cluster,flannel} testbed/lib/host-init
+        scripts/guest* scripts/instrument testbed/{cluster,flannel} testbed/lib/host-init
     scripts/check-layers
     scripts/check-faults
     cargo clippy --locked --workspace --all-targets --all-features -- -D warnings

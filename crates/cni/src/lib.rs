@@ -5,7 +5,10 @@
 mod backoff;
 pub mod explain;
 mod files;
+#[doc(hidden)]
+pub mod fuzz;
 pub mod install;
+mod json;
 mod loopback;
 mod native;
 mod protocol;

@@ -106,7 +106,7 @@ pub(crate) async fn forward(
 }
 
 /// Some upstreams do not compress names, and an answer that could fit a datagram should.
-fn compressed(draft: Vec<u8>) -> Vec<u8> {
+pub(crate) fn compressed(draft: Vec<u8>) -> Vec<u8> {
     if draft.len() <= wire::PLAIN_UDP_SIZE {
         return draft;
     }

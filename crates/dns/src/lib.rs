@@ -10,6 +10,8 @@ mod config;
 pub mod corefile;
 mod error;
 mod forward;
+#[doc(hidden)]
+pub mod fuzz;
 mod hosts;
 mod lookup;
 mod metrics;

@@ -35,7 +35,7 @@ impl ResolvConf {
     }
 
     /// Like the C library, this skips what it does not understand.
-    fn parse(text: &str) -> ResolvConf {
+    pub fn parse(text: &str) -> ResolvConf {
         let mut file = ResolvConf::default();
         for line in text.lines() {
             let mut words = line.split(['#', ';']).next().unwrap_or_default().split_whitespace();

@@ -3,8 +3,6 @@
 
 use podwire_dns::corefile::import;
 use podwire_model::dns::DnsSettings;
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 #[track_caller]
@@ -77,23 +75,10 @@ fn errors_name_the_line_and_the_cause() {
         (". {\n log \"x\n}", "line 2: this quote is never closed"),
         (&"a {\n".repeat(100_000), "line 9: blocks are nested deeper than the limit of 8"),
         ("(a) {\nimport a\nimport a\n}\n. {\nimport a\n}", "does a snippet import itself?"),
+        (&format!("{}{{\n{}}}", "a ".repeat(500), "kubernetes\n".repeat(90_000)), "line 3: blocks and their"),
+        (&format!(". {{\nhosts x {}\n}}", "a ".repeat(90_000)), "more zones than the limit of 1024"),
     ] {
         let error = import(text).unwrap_err().to_string();
         assert!(error.contains(expected), "{error}");
-    }
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(53), failure_persistence: None, cases: 1000, ..Default::default() })]
-
-    #[test]
-    fn any_remark_on_a_damaged_file_points_into_it(swaps in prop::collection::vec(any::<[prop::sample::Index; 2]>(), 1..6)) {
-        let mut words: Vec<_> = include_str!("corefiles/customised").split_inclusive([' ', '\n']).collect();
-        for [a, b] in swaps {
-            *a.get_mut(&mut words) = *b.get(&words);
-        }
-        let text = words.concat();
-        let remarks = import(&text).map_or_else(|remark| vec![remark], |imported| imported.remarks);
-        prop_assert!(remarks.iter().all(|remark| (1..=text.lines().count()).contains(&remark.line)));
     }
 }

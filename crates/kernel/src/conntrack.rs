@@ -16,7 +16,7 @@ use crate::{Context, Result};
 const CHANGE: u16 = (libc::NFNL_SUBSYS_CTNETLINK as u16) << 8;
 const GET: u16 = (libc::NFNL_SUBSYS_CTNETLINK as u16) << 8 | 1;
 const DELETE: u16 = (libc::NFNL_SUBSYS_CTNETLINK as u16) << 8 | 2;
-const CTA_TUPLE_ORIG: u16 = 1;
+pub(crate) const CTA_TUPLE_ORIG: u16 = 1;
 const CTA_FILTER: u16 = 25;
 const CTA_FILTER_ORIG_FLAGS: u16 = 1;
 const FILTER_BY_PROTOCOL: u32 = 1 << 3;
@@ -133,7 +133,7 @@ impl Conntrack {
     }
 }
 
-fn flow(entry: &[u8], protocol: Option<Protocol>) -> Option<Flow> {
+pub(crate) fn flow(entry: &[u8], protocol: Option<Protocol>) -> Option<Flow> {
     let entry = ConntrackAttrs::new(entry);
     let original = entry.get_tuple_orig().ok()?;
     let number = original.get_tuple_proto().ok()?.get_proto_num().ok()?;
@@ -155,7 +155,7 @@ fn ends(tuple: IterableTupleAttrs<'_>) -> Option<(SocketAddr, SocketAddr)> {
 
 /// The attributes that name this entry and no successor with the same tuple.
 /// Never without the tuple: a bare request deletes the whole table.
-fn identity(entry: &[u8]) -> Option<Vec<u8>> {
+pub(crate) fn identity(entry: &[u8]) -> Option<Vec<u8>> {
     let (tuple, entry) = (find_attr(entry, CTA_TUPLE_ORIG)?, ConntrackAttrs::new(entry));
     let mut named = PushConntrackAttrs::new(Vec::new()).push_id(entry.get_id().ok()?);
     if let Ok(zone) = entry.get_zone() {

@@ -127,7 +127,7 @@ impl AsFd for Socket {
     }
 }
 
-fn read_datagram(mut datagram: &[u8], reply: &mut impl FnMut(u16, &[u8])) -> io::Result<()> {
+pub(crate) fn read_datagram(mut datagram: &[u8], reply: &mut impl FnMut(u16, &[u8])) -> io::Result<()> {
     let mut outcome = Ok(());
     while !datagram.is_empty() {
         let message = NetlinkBuffer::new_checked(datagram).map_err(io::Error::other)?;

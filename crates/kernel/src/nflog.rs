@@ -86,7 +86,7 @@ impl Log {
 }
 
 /// The attributes of each message that reports a packet.
-fn packets(mut datagram: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub(crate) fn packets(mut datagram: &[u8]) -> impl Iterator<Item = &[u8]> {
     let messages = std::iter::from_fn(move || {
         let message = NetlinkBuffer::new_checked(datagram).ok()?;
         datagram = datagram.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
@@ -95,7 +95,7 @@ fn packets(mut datagram: &[u8]) -> impl Iterator<Item = &[u8]> {
     messages.filter(|(kind, _)| *kind == PACKET).filter_map(|(_, payload)| payload.get(HEADER_BYTES..))
 }
 
-fn report(attributes: &[u8]) -> Option<Report> {
+pub(crate) fn report(attributes: &[u8]) -> Option<Report> {
     let attribute = |kind: libc::c_int| find_attr(attributes, kind as u16);
     let prefix = attribute(libc::NFULA_PREFIX)?.strip_suffix(b"\0")?;
     Some(Report {

@@ -34,6 +34,10 @@ fn kubeadms_configmap_needs_no_values() {
     assert_eq!(remarks.lines().count(), 1);
     assert_eq!(serde_saphyr::from_str::<Value>(&values).unwrap(), json!({"dns": {}}));
 
+    let windows = format!("\u{feff}{}", KUBEADM.replace('\n', "\r\n"));
+    let windows = import(Vec::from_iter(windows.encode_utf16().flat_map(u16::to_le_bytes)));
+    assert_eq!(windows, (true, values.clone(), remarks));
+
     let list = json!({"apiVersion": "v1", "items": [serde_saphyr::from_str::<Value>(KUBEADM).unwrap()]});
     let (_, same, remarks) = import(list.to_string());
     assert!(same == values && remarks.starts_with("the Corefile in standard input, line 12:"), "{remarks}");
@@ -50,8 +54,9 @@ fn the_agent_reads_what_is_printed() {
 fn other_files_are_refused_with_the_reason() {
     for (input, reason) in [
         (&b"kind: Service\n"[..], "has no ConfigMap with a Corefile"),
-        (b"kind: [\n", "is not a valid manifest"),
-        (b"\xff\xfe.\0", "is not UTF-8"),
+        (b"kind: [\n", "standard input:1: "),
+        (b"```\nkind: ConfigMap\n```\n", "remove the Markdown fence"),
+        (b".\0 \0{\0}\0", "save it as UTF-8"),
         (&vec![b' '; 2 << 20], "the limit of 1 MiB"),
         (b". {\n", "line 1: this { is never closed"),
     ] {

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use podwire_model::Printable;
 use podwire_model::settings::Settings;
 
+use crate::manifests::{NOT_TEXT, decode};
 use crate::wire::MTU_RANGE;
 
 /// As much as a ConfigMap holds.
@@ -33,10 +34,10 @@ fn text_of(path: &Path) -> Result<String, String> {
     if bytes.len() > MAX_BYTES {
         return Err("is larger than the limit of 1 MiB; is it the right file?".into());
     }
-    String::from_utf8(bytes).map_err(|_| "is not UTF-8 text; write the settings as YAML or JSON".into())
+    Some(decode(&bytes)).filter(|text| !text.contains('\0')).ok_or(NOT_TEXT.into())
 }
 
-pub(crate) fn parse(text: &str) -> Result<Settings, String> {
+pub fn parse(text: &str) -> Result<Settings, String> {
     let options = serde_saphyr::options! { with_snippet: false };
     let settings: Option<Settings> =
         serde_saphyr::from_str_with_options(text, options).map_err(|error| error.to_string())?;
@@ -78,6 +79,8 @@ mod tests {
         assert_eq!(read_text("routing: direct\nmtu: 1400\n").unwrap(), wanted);
         assert_eq!(read_text(r#"{"routing": "direct", "mtu": 1400}"#).unwrap(), wanted);
         assert_eq!(read_text(serde_json::to_string(&wanted).unwrap()).unwrap(), wanted);
+        let windows = "\u{feff}routing: direct\r\nmtu: 1400\r\n".encode_utf16().flat_map(u16::to_le_bytes);
+        assert_eq!(read_text(Vec::from_iter(windows)).unwrap(), wanted);
         assert_eq!(read_text("# nothing yet\n").unwrap(), Settings::default());
     }
 
@@ -91,7 +94,7 @@ mod tests {
             read_text("noMasquerade:\n- 10.0.0.0/8\n- 10.0.0.0/33\n"),
             read_text("routing: [direct\n"),
             read_text("mtu: 100\n"),
-            read_text(b"\xff"),
+            read_text(b"m\0t\0u\0"),
             read_text(" ".repeat(MAX_BYTES + 1)),
             read("/nowhere/podwire.yaml").map_err(|error| error.to_string()),
         ];

@@ -8,6 +8,8 @@
 //! So the end of the process needs no code: however it ends, the kernel closes the sockets.
 
 mod failure;
+#[doc(hidden)]
+pub mod fuzz;
 mod peer;
 mod session;
 mod socket;

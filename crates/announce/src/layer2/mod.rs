@@ -2,6 +2,8 @@
 
 mod contest;
 mod frames;
+#[doc(hidden)]
+pub mod fuzz;
 mod keeper;
 #[cfg(test)]
 mod tests;

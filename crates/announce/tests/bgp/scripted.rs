@@ -103,8 +103,8 @@ fn a_malformed_message_ends_its_session_only() -> Result<()> {
         (update(&[0, 0, 0, 12, 0x80, 15, 3, 0, 2, 1, 0x80, 15, 3, 0, 2, 1]), &[3, 1]),
         (update(&[0, 0, 0, 7, 0x80, 15, 4, 0, 2, 1, 129]), &[3, 9]),
         (update(&[0, 0, 0, 0, 33, 1, 2, 3, 4, 5]), &[3, 10]),
-        // It agrees on three seconds, and falls silent.
-        ([hello(3, &[0, 3]), message(KEEPALIVE, &[])].concat(), &[4, 0]),
+        // It agrees on three seconds, and falls silent within a message of the largest size.
+        ([hello(3, &[0, 3]), message(KEEPALIVE, &[]), header([16, 0, UPDATE])].concat(), &[4, 0]),
         (message(KEEPALIVE, &[]), &[5, 1]),
         (opened(message(UPDATE, END_OF_RIB[0])), &[5, 2]),
         (later(hello(0, &[])), &[5, 3]),

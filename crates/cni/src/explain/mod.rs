@@ -3,7 +3,6 @@
 mod chain;
 mod features;
 mod lines;
-mod text;
 
 use std::fmt::Display;
 use std::path::Path;
@@ -13,9 +12,9 @@ use serde_json::Value;
 
 pub use self::features::Feature;
 use self::lines::Lines;
-pub use self::text::MAX_BYTES;
+pub use crate::json::MAX_BYTES;
 use crate::native::chain::field;
-use crate::reference;
+use crate::{json, reference};
 
 const MOST_PLUGINS: usize = 64;
 const MOST_FINDINGS: usize = 100;
@@ -117,7 +116,7 @@ impl Entry<'_> {
 /// `file` is the name by which a runtime would find it, if it has one. With `bin_dir`, looks for the programs too.
 pub fn explain(file: Option<&Path>, bytes: &[u8], bin_dir: Option<&Path>) -> Explanation {
     let (mut explanation, mut findings) = (Explanation::default(), Findings::default());
-    if let Some((document, lines)) = text::parse(bytes, &mut findings) {
+    if let Some((document, lines)) = parse(bytes, &mut findings) {
         let entries = entries(file, &document, &lines, &mut findings);
         explanation.network = word(&document, "name").map(str::to_owned);
         explanation.cni_version = word(&document, "cniVersion").map(str::to_owned);
@@ -134,6 +133,23 @@ pub fn explain(file: Option<&Path>, bytes: &[u8], bin_dir: Option<&Path>) -> Exp
     findings.truncate(MOST_FINDINGS);
     findings.sort_by_key(|finding| finding.line);
     Explanation { findings, ..explanation }
+}
+
+fn parse(bytes: &[u8], findings: &mut Findings) -> Option<(Value, Lines)> {
+    let read = json::object(bytes).inspect_err(|fault| findings.error(fault.line, &fault.cause));
+    // The other faults of a file with a mark can still be told.
+    if let Some(rest) = bytes.strip_prefix(json::BYTE_ORDER_MARK) {
+        return (!rest.starts_with(json::BYTE_ORDER_MARK)).then(|| parse(rest, findings))?;
+    }
+    let document = read.ok()?;
+    if let Err(error) = str::from_utf8(bytes) {
+        let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
+        findings.warning(
+            line,
+            "this line is not UTF-8, so a plugin gets other text than you wrote; save the file as UTF-8",
+        );
+    }
+    Some((document.into(), Lines::scan(&String::from_utf8_lossy(bytes), findings)))
 }
 
 fn entries<'a>(

@@ -136,7 +136,7 @@ pub fn configuration(
 /// Empty if there is no file. A broken one is copied first, because it is about to be replaced.
 fn read_list(path: &Path) -> Result<Map<String, Value>> {
     let Some(bytes) = files::read(path)? else { return Ok(Map::new()) };
-    serde_json::from_slice(&bytes).or_else(|cause| {
+    crate::json::object(&bytes).or_else(|cause| {
         let aside = path.with_added_extension("unreadable");
         fs::write(&aside, &bytes).map_err(Error::file("write", &aside))?;
         warn(format_args!("cannot use {}: {cause}; kept it as {}", path.display(), aside.display()));

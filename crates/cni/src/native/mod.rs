@@ -5,7 +5,7 @@ mod agent;
 pub mod capabilities;
 pub mod chain;
 mod check;
-mod label;
+pub mod label;
 mod ledger;
 pub mod options;
 mod remove;

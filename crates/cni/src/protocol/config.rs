@@ -4,13 +4,11 @@ use std::fmt;
 use std::io::Read;
 
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::section::member;
 use super::{Code, Error, Report, Result, Section, Version, is_identifier};
-
-/// Four times what Kubernetes allows a pod's annotations, which a runtime may pass on.
-const MAX_BYTES: u64 = 1024 * 1024;
+use crate::json::{self, MAX_BYTES};
 
 /// Keys match in any case, and `null` counts as absent, as for plugins written in Go.
 #[derive(Debug)]
@@ -19,11 +17,11 @@ pub struct Config(Value);
 impl Config {
     pub fn read(input: impl Read) -> Result<Config> {
         let mut bytes = Vec::new();
-        let read = input.take(MAX_BYTES + 1).read_to_end(&mut bytes);
-        if read.map_err(Error::file("read", "standard input".as_ref()))? as u64 > MAX_BYTES {
+        let read = input.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes);
+        if read.map_err(Error::file("read", "standard input".as_ref()))? > MAX_BYTES {
             return Code::Configuration.fail("the network configuration is larger than 1 MiB");
         }
-        match serde_json::from_slice::<Map<_, _>>(&bytes) {
+        match json::object(&bytes) {
             Ok(object) => Ok(Config(object.into())),
             Err(cause) => {
                 Code::Decoding.fail(format_args!("the network configuration is not a JSON object: {cause}"))

@@ -99,7 +99,7 @@ const OLD_KEYS: [(Family, &str); 2] = [(Family::V4, "ip4"), (Family::V6, "ip6")]
 
 impl Report {
     /// Of any version.
-    pub(super) fn parse(result: &Value) -> serde_json::Result<Report> {
+    pub fn parse(result: &Value) -> serde_json::Result<Report> {
         let mut report = Report::deserialize(result)?;
         for (_, key) in OLD_KEYS {
             if let Some(old) = Option::<OldIp>::deserialize(report.rest.remove(key).unwrap_or_default())? {
@@ -140,7 +140,7 @@ impl Report {
         self.routes.push(ReportedRoute { dst, gw: Some(gateway), ..ReportedRoute::default() });
     }
 
-    pub(super) fn render(mut self, version: Version) -> Value {
+    pub fn render(mut self, version: Version) -> Value {
         if version < Version::V0_3_0 {
             return self.render_old(version);
         }

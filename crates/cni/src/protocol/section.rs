@@ -39,7 +39,18 @@ impl<'a> Section<'a> {
 
     pub fn value<T: DeserializeOwned>(&self) -> Result<Option<T>> {
         let value = self.is_present().then(|| T::deserialize(self.value));
-        value.transpose().map_err(|cause| self.invalid(cause))
+        value.transpose().map_err(|cause| match self.meant().filter(|meant| T::deserialize(meant).is_ok()) {
+            Some(meant) => self.invalid(format_args!("{} has the wrong type; write {meant}", self.value)),
+            None => self.invalid(cause),
+        })
+    }
+
+    /// A number or a flag without its quotes or its `.0`. Plugins in Go refuse those too.
+    fn meant(&self) -> Option<Value> {
+        let text = self.value.as_str().map_or_else(|| self.value.to_string(), str::to_ascii_lowercase);
+        serde_json::from_str(text.trim_end_matches(".0"))
+            .ok()
+            .filter(|it: &Value| it.is_number() || it.is_boolean())
     }
 
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {

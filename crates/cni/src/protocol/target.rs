@@ -77,9 +77,12 @@ pub fn is_interface_name(name: &str) -> bool {
 pub struct Arguments(Vec<(String, String)>);
 
 impl Arguments {
-    /// Refuses a key that is not among `known`, unless `IgnoreUnknown` is set.
     pub fn from_environment(known: &[&str]) -> Result<Arguments> {
-        let text = variable("CNI_ARGS");
+        Arguments::parse(&variable("CNI_ARGS"), known)
+    }
+
+    /// Refuses a key that is not among `known`, unless `IgnoreUnknown` is set.
+    pub fn parse(text: &str, known: &[&str]) -> Result<Arguments> {
         let pairs = text.split(';').filter(|pair| !pair.is_empty()).map(|pair| match pair.split_once('=') {
             Some((key, value)) => Ok((key.to_owned(), value.to_owned())),
             None => Code::Environment.fail(format_args!("CNI_ARGS holds {pair:?}, which is not KEY=VALUE")),

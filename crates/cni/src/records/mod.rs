@@ -14,7 +14,7 @@ use podwire_model::{Family, ObjectName, inspection};
 use serde::{Deserialize, Serialize};
 
 use self::pool::Pool;
-pub use self::store::{FILE, Store};
+pub use self::store::{FILE, Store, parse};
 pub use self::wishes::{DIR as WISHES_DIR, Wishes};
 use crate::protocol::{Code, Error, Result};
 

@@ -68,7 +68,7 @@ pub(super) fn save(path: &Path, records: &impl Serialize) -> Result<()> {
     files::replace_quickly(path, &bytes.map_err(Error::file("write", path))?)
 }
 
-fn parse<R: DeserializeOwned>(bytes: &[u8]) -> std::result::Result<R, String> {
+pub fn parse<R: DeserializeOwned>(bytes: &[u8]) -> std::result::Result<R, String> {
     match serde_json::from_slice(bytes).map_err(|cause| cause.to_string())? {
         Stored { version: FORMAT, records } => Ok(records),
         Stored { version, .. } => Err(format!("it has format {version}, not {FORMAT}")),

@@ -18,7 +18,6 @@ impl Importer<'_> {
         zones: &[Domain],
         earlier: &mut Vec<Domain>,
     ) {
-        self.forwarded_zones += zones.len();
         let Some(from) = parse_zone(from) else {
             return self.skip(directive, "expected a domain after the plugin's name");
         };

@@ -13,8 +13,8 @@ use podwire_model::dns::{CacheSettings, DnsSettings};
 use self::syntax::Directive;
 use crate::wire::Domain;
 
-/// Each `forward` counts once for each zone of its block.
-const MAX_FORWARDED_ZONES: usize = 1024;
+/// A zone counts once for its block, and once for each plugin that looks at it.
+const MAX_ZONES: usize = 1024;
 /// Of what snippets add. It also ends a snippet that imports itself.
 const MAX_EXPANDED_BYTES: usize = 1 << 20;
 
@@ -67,7 +67,10 @@ pub fn import(text: &str) -> Result<Imported, Remark> {
     let mut blocks = Vec::new();
     for server in &servers {
         match server.block {
-            Some(_) => blocks.push((importer.zones(server, port), server)),
+            Some(_) => {
+                importer.count_zones(server, keys(server).count())?;
+                blocks.push((importer.zones(server, port), server));
+            }
             None => importer.skip(server, FILES_ARE_NOT_READ),
         }
     }
@@ -87,7 +90,7 @@ struct Importer<'a> {
     remarks: Vec<Remark>,
     snippets: HashMap<&'a str, &'a [Directive]>,
     expanded_bytes: usize,
-    forwarded_zones: usize,
+    counted_zones: usize,
     /// The line of each stub domain.
     stub_lines: HashMap<String, usize>,
     /// The first block's, which holds for all.
@@ -113,6 +116,11 @@ impl<'a> Importer<'a> {
         let stubs_before = self.stub_lines.len();
         let mut rest: Vec<&Directive> = server.children().iter().rev().collect();
         while let Some(directive) = rest.pop() {
+            match directive.words[0].as_str() {
+                "forward" | "proxy" | "kubernetes" => self.count_zones(directive, zones.len())?,
+                "hosts" => self.count_zones(directive, zones.len() + directive.words.len())?,
+                _ => {}
+            }
             match directive.words().as_slice() {
                 words if words.iter().any(|word| word.contains("{$") || word.contains("{%")) => {
                     self.skip(
@@ -122,6 +130,10 @@ impl<'a> Importer<'a> {
                 }
                 ["import", name] if let Some(snippet) = self.snippets.get(name) => {
                     self.expanded_bytes += snippet.iter().map(Directive::bytes).sum::<usize>();
+                    if self.expanded_bytes > MAX_EXPANDED_BYTES {
+                        let text = "snippets add more than the limit of 1 MiB; does a snippet import itself?";
+                        return Err(Remark::at(directive.line, text));
+                    }
                     rest.extend(snippet.iter().rev());
                 }
                 ["import", ..] => self.skip(directive, FILES_ARE_NOT_READ),
@@ -146,7 +158,6 @@ impl<'a> Importer<'a> {
                 }
                 _ => self.skip(directive, "podwire has nothing like it"),
             }
-            self.check_limits(directive)?;
         }
         if *self.cache.get_or_insert(cache) != cache && self.stub_lines.len() > stubs_before {
             self.remark(
@@ -157,15 +168,10 @@ impl<'a> Importer<'a> {
         Ok(())
     }
 
-    fn check_limits(&self, directive: &Directive) -> Result<(), Remark> {
-        let text = if self.expanded_bytes > MAX_EXPANDED_BYTES {
-            "snippets add more than the limit of 1 MiB; does a snippet import itself?".into()
-        } else if self.forwarded_zones > MAX_FORWARDED_ZONES {
-            format!("more than {MAX_FORWARDED_ZONES} zones are forwarded, which is past the limit")
-        } else {
-            return Ok(());
-        };
-        Err(Remark::at(directive.line, text))
+    fn count_zones(&mut self, directive: &Directive, more: usize) -> Result<(), Remark> {
+        self.counted_zones += more;
+        let text = || format!("blocks and their plugins have more zones than the limit of {MAX_ZONES}");
+        if self.counted_zones > MAX_ZONES { Err(Remark::at(directive.line, text())) } else { Ok(()) }
     }
 
     fn finish(mut self, first_line: usize) -> Result<Imported, Remark> {

@@ -8,7 +8,7 @@ use super::records::Cursor;
 use super::{CLASS_IN, Domain, QUESTION_NAME, Question, Rcode, Section, rtype};
 
 /// More than any resolver follows.
-const MAX_LINKS: usize = 32;
+pub(crate) const MAX_LINKS: usize = 32;
 
 /// Collects the aliases' targets and the addresses at their end, and returns the addresses' longest TTL.
 /// A record that is not on that path counts for nothing, as it does for a client.

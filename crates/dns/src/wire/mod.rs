@@ -13,7 +13,7 @@ mod name;
 mod query;
 mod records;
 
-pub(crate) use chain::trace_addresses;
+pub(crate) use chain::{MAX_LINKS, trace_addresses};
 pub(crate) use draft::{Draft, QUESTION_NAME, pointer, put_name};
 pub(crate) use finish::finish;
 pub(crate) use name::{Domain, suffixes};

@@ -8,6 +8,8 @@ use arrayvec::{ArrayString, ArrayVec};
 
 const MAX_NAME: usize = 255;
 const MAX_LABEL: usize = 63;
+/// Labels and pointers together. The longest name has 128 labels, and each may lie behind a pointer.
+const MAX_STEPS: usize = 256;
 
 /// A whole name in lower case: each label after its length, then a zero.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -37,7 +39,7 @@ impl Domain {
     /// The name at `at` in a message, which may be compressed.
     pub fn expand(message: &[u8], mut at: usize) -> Option<Domain> {
         let mut name = ArrayVec::<u8, MAX_NAME>::new();
-        loop {
+        for _ in 0..MAX_STEPS {
             match *message.get(at..)? {
                 [length @ 0..64, ..] => {
                     let label = message.get(at..=at + usize::from(length))?;
@@ -47,13 +49,13 @@ impl Domain {
                     }
                     at += label.len();
                 }
-                // Pointers go only backwards and labels fill the name, so there is no endless loop.
                 [high @ 0xc0..=0xff, low, ..] => {
                     at = Some(usize::from(u16::from_be_bytes([high & 0x3f, low]))).filter(|&to| to < at)?;
                 }
                 _ => return None,
             }
         }
+        None
     }
 
     /// Without the final dot, unless something in it would have to be escaped.
@@ -182,6 +184,14 @@ mod tests {
         let message = b"\x03Org\0\x01a\xc0\x00\x01b\xc0\x09\xc0\x0d";
         assert_eq!(Domain::expand(message, 5), "a.org".parse().ok());
         assert_eq!([9, 13, 15].map(|at| Domain::expand(message, at)), [None, None, None]);
+    }
+
+    #[test]
+    fn a_chain_of_pointers_ends_where_no_name_could_need_more() {
+        let pointers = (0..8000_u16).flat_map(|index| (0xc000 + 2 * index).to_be_bytes());
+        let message = Vec::from_iter([0, 0].into_iter().chain(pointers));
+        assert_eq!(Domain::expand(&message, 2 * 255), Some(Domain::root()));
+        assert_eq!([256, 8000].map(|hops| Domain::expand(&message, 2 * hops)), [None, None]);
     }
 
     #[test]

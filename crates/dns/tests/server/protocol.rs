@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::{Shutdown, UdpSocket};
 
+use hickory_proto::op::ResponseCode::{FormErr, NoError};
 use hickory_proto::op::{Message, OpCode};
 use hickory_proto::rr::DNSClass;
 use hickory_proto::rr::RecordType::{A, AAAA, PTR, SRV};
@@ -116,6 +117,32 @@ fn tcp_connections_are_limited_and_idle_ones_closed() {
 
     held[0].write_all(&[0]).unwrap();
     assert_eq!(held[0].read(&mut [0]).unwrap(), 0);
+}
+
+#[test]
+fn a_query_past_the_limit_or_cut_short_is_refused_at_once() {
+    let _dns = Dns::start(defaults());
+    // An additional record of zeros makes it that long.
+    let padded = |length: usize| {
+        let mut bytes = query(WEB, A).to_vec().unwrap();
+        bytes[11] = 1;
+        bytes.extend([0, 0, 10, 0, 1, 0, 0, 0, 0]);
+        bytes.extend(((length - bytes.len() - 2) as u16).to_be_bytes());
+        bytes.resize(length, 0);
+        bytes
+    };
+    let client = Client::new();
+    for (length, expected) in [(1232, NoError), (1233, FormErr), (65_000, FormErr)] {
+        client.0.send(&padded(length)).unwrap();
+        assert_eq!(client.receive().metadata.response_code, expected, "{length}");
+    }
+    for (length, sent, answered) in [(4096, 4096, true), (4096, 4095, false), (4097, 4097, false)] {
+        let mut stream = connect();
+        stream.write_all(&[&(length as u16).to_be_bytes(), &padded(length)[..sent]].concat()).unwrap();
+        _ = stream.shutdown(Shutdown::Write);
+        assert_eq!(read_framed(&mut stream).is_some(), answered, "{sent} of {length}");
+    }
+    assert_eq!(ask(WEB, A), "10.96.0.20");
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Reads other programs' nftables rules, iptables-nft's among them, to tell what they drop.
 
 mod attributes;
+#[doc(hidden)]
+pub mod fuzz;
 mod rule;
 mod values;
 mod xtables;

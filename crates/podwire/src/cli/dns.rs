@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use podwire_dns::corefile::{self, Remark};
 use podwire_model::Printable;
 use podwire_model::dns::DnsSettings;
+use podwire_source::manifests::{self, Input};
 use serde_json::{Value, json};
 
 /// No ConfigMap is larger.
@@ -35,7 +36,7 @@ pub fn run(Args { command: Command::Import { file } }: Args) -> Result<ExitCode>
     let name = if file == Path::new("-") { "standard input".into() } else { file.to_string_lossy() };
     let name = Printable(&name).to_string();
     let text = read(&file).with_context(|| name.clone())?;
-    let embedded = in_manifest(&text).with_context(|| name.clone())?;
+    let embedded = in_manifest(&name, &text)?;
 
     // Lines are counted in the file itself where the Corefile stands in it as a block.
     let (name, offset) = match embedded.as_ref().map(|_| text.lines().position(starts_block)) {
@@ -62,8 +63,7 @@ fn read(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     input.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() <= MAX_BYTES, "is larger than the limit of 1 MiB; is it the right file?");
-    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    Ok(text.context("is not UTF-8 text; save it as UTF-8")?.trim_start_matches('\u{feff}').into())
+    Some(manifests::decode(&bytes)).filter(|text| !text.contains('\0')).context(manifests::NOT_TEXT)
 }
 
 fn starts_block(line: &str) -> bool {
@@ -71,24 +71,22 @@ fn starts_block(line: &str) -> bool {
 }
 
 /// The Corefile in a Kubernetes manifest, or nothing if the text is no manifest.
-fn in_manifest(text: &str) -> Result<Option<String>> {
+fn in_manifest(name: &str, text: &str) -> Result<Option<String>> {
     let is_key =
         |line: &str| ["apiVersion:", "kind:", "data:"].iter().any(|key| line.trim_start().starts_with(key));
     if !text.lines().any(is_key) && !text.contains("\"apiVersion\"") {
         return Ok(None);
     }
-    let options = serde_saphyr::options! { with_snippet: false };
-    let documents: Vec<Value> = serde_saphyr::from_str_multiple_with_options(text, options)
-        .map_err(|error| anyhow!("is not a valid manifest: {}", Printable(&error.to_string())))?;
+    let documents = manifests::documents(&Input::new(name, text))?;
     let objects = documents
         .iter()
         .flat_map(|object| object["items"].as_array().map_or(std::slice::from_ref(object), Vec::as_slice));
     match objects.filter_map(|object| object["data"]["Corefile"].as_str()).collect::<Vec<_>>()[..] {
         [corefile] => Ok(Some(corefile.into())),
         [] => bail!(
-            "has no ConfigMap with a Corefile; try `kubectl -n kube-system get configmap coredns -o yaml`"
+            "{name}: has no ConfigMap with a Corefile; try `kubectl -n kube-system get configmap coredns -o yaml`"
         ),
-        _ => bail!("has several ConfigMaps with a Corefile; give only the one that CoreDNS uses"),
+        _ => bail!("{name}: has several ConfigMaps with a Corefile; give only the one that CoreDNS uses"),
     }
 }
 

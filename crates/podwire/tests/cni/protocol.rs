@@ -35,8 +35,19 @@ fn cni_3_8_bad_input_is_refused_with_its_code_and_changes_nothing() {
     add().set("runDir", "run").fails(7, "absolute");
     add().set("prevResult", json!({ "ips": [{ "address": "x" }] })).fails(6, "prevResult");
     add().set("padding", "x".repeat(1 << 20)).fails(7, "1 MiB");
-    for input in ["", "{", "[]", &format!("{{\"a\":{}", "[".repeat(10_000))] {
-        add().input(input).fails(6, "not a JSON object");
+    for (input, cause) in [
+        ("", "not a JSON object: line 1: the file is empty"),
+        ("{", "ends too early"),
+        ("[]", "one JSON object"),
+        (&format!("{{\"a\":{}", "[".repeat(10_000)), "more than 127"),
+        ("\u{feff}{}", "byte order mark"),
+        ("{\0}\0", "UTF-16"),
+        ("{\r\n// ours\r\n}", "JSON has no comments"),
+    ] {
+        add().input(input).fails(6, cause);
+    }
+    for written in [json!("5"), json!(5.0)] {
+        add().set("agentTimeoutSeconds", written).fails(7, "has the wrong type; write 5");
     }
     let error = add().set("cniVersion", "0.4.0").set("ipam", json!({ "type": "dhcp" })).fails(2, "dhcp");
     assert_eq!(error["cniVersion"], "0.4.0");

@@ -47,7 +47,7 @@ pub struct List<'a> {
     page: Page,
 }
 
-struct Page {
+pub(super) struct Page {
     items: Items,
     meta: ListMeta,
 }
@@ -163,7 +163,7 @@ impl Page {
         Ok(Page { items: Items::Json(items.unwrap_or_default().into_iter()), meta: metadata })
     }
 
-    async fn protobuf(mut reader: Reader) -> Result<Page> {
+    pub async fn protobuf(mut reader: Reader) -> Result<Page> {
         if reader.take(MAGIC.len() as u64).await? != MAGIC {
             return Err(Error::Malformed("it has no envelope".into()));
         }
@@ -178,7 +178,7 @@ impl Page {
         Ok(Page { items: Items::Protobuf(Box::new(reader), end), meta: meta.unwrap_or_default() })
     }
 
-    async fn next(&mut self) -> Result<Option<Item>> {
+    pub async fn next(&mut self) -> Result<Option<Item>> {
         let (reader, end) = match &mut self.items {
             Items::Protobuf(reader, end) => (reader, *end),
             Items::Json(texts) => {

@@ -10,6 +10,8 @@ mod connect;
 mod definition;
 mod error;
 mod events;
+#[doc(hidden)]
+pub mod fuzz;
 pub mod gateway;
 pub mod lease;
 mod list;

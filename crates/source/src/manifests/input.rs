@@ -13,6 +13,8 @@ use super::{Error, Errors, Origin};
 pub const MAX_BYTES: u64 = 64 << 20;
 /// The same for diagnosis, which may be given a whole cluster.
 pub const MAX_DUMP_BYTES: u64 = 1 << 30;
+/// What a zero byte in decoded text means.
+pub const NOT_TEXT: &str = "is UTF-32, UTF-16 without a byte order mark, or no text at all; save it as UTF-8";
 const MAX_FOLDER_ENTRIES: usize = 50_000;
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
@@ -67,6 +69,9 @@ fn text_of(path: &Path, room: &mut u64, limit: u64) -> Result<String, Error> {
     let reader: Box<dyn Read> =
         if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path).map_err(unreadable)?) };
     let mut bytes = Vec::new();
+    if path != "-" && path.metadata().is_ok_and(|file| file.len() >= *room) {
+        *room = 0;
+    }
     *room -= reader.take(*room).read_to_end(&mut bytes).map_err(unreadable)? as u64;
     if *room == 0 {
         let limit = limit >> 20;
@@ -75,9 +80,13 @@ fn text_of(path: &Path, room: &mut u64, limit: u64) -> Result<String, Error> {
             format_args!("the manifests reach the limit of {limit} MiB; give fewer at a time"),
         ));
     }
-    // Follows a byte order mark, as PowerShell writes it. A stray byte in a comment does no harm,
-    // and one in a name is refused where the name is checked.
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    Ok(decode(&bytes))
+}
+
+/// Follows a byte order mark, as PowerShell writes it. A stray byte in a comment does no harm, and one in a
+/// name is refused where the name is checked.
+pub fn decode(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.into_owned()
 }
 
 /// In the order of their names. Hidden entries are left out, and links are followed once.

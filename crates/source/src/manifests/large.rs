@@ -27,7 +27,8 @@ pub fn for_each(inputs: &[Input], mut take: impl FnMut(Manifest) -> Result<()>) 
     let mut errors = Errors::default();
     let threads = thread::available_parallelism().map_or(1, usize::from);
     for input in inputs {
-        let Some(pieces) = pieces(&input.text) else {
+        let pieces = (input.text.len() >= LARGE).then(|| pieces(&input.text, PIECE_BYTES));
+        let Some(pieces) = pieces.flatten() else {
             match parse(std::slice::from_ref(input)) {
                 Ok(manifests) => {
                     manifests.into_iter().try_for_each(&mut take).map_err(|it| Errors(vec![it]))?
@@ -82,12 +83,15 @@ impl Piece<'_> {
     }
 }
 
-/// Nothing for a file that is small, or cannot be cut.
-fn pieces(text: &str) -> Option<Vec<Piece<'_>>> {
-    if text.len() < LARGE {
-        return None;
-    }
-    let mut pieces = json_pieces(text).or_else(|| yaml_pieces(text))?;
+/// For fuzzing. Nothing if the file cannot be cut, or a piece cannot be read.
+pub(super) fn in_smallest_pieces(text: &str) -> Option<Vec<Manifest>> {
+    let read = |piece: &Piece| piece.read(&"input".into(), true).ok();
+    Some(pieces(text, 1)?.iter().map(read).collect::<Option<Vec<_>>>()?.concat())
+}
+
+/// Nothing for a file that cannot be cut. Pieces of YAML have at least `size` bytes.
+fn pieces(text: &str, size: usize) -> Option<Vec<Piece<'_>>> {
+    let mut pieces = json_pieces(text).or_else(|| yaml_pieces(text, size))?;
     let (mut counted, mut lines) = (0, 0);
     for piece in &mut pieces {
         let start = piece.text.as_ptr().addr() - text.as_ptr().addr();
@@ -124,7 +128,7 @@ fn json_pieces(text: &str) -> Option<Vec<Piece<'_>>> {
 }
 
 /// Cuts between documents, and between the items of a list as kubectl prints it.
-fn yaml_pieces(text: &str) -> Option<Vec<Piece<'_>>> {
+fn yaml_pieces(text: &str, size: usize) -> Option<Vec<Piece<'_>>> {
     // An alias may refer to another piece.
     let has_anchor = |line: &str| {
         let line = line.trim_start_matches([' ', '-']);
@@ -136,19 +140,19 @@ fn yaml_pieces(text: &str) -> Option<Vec<Piece<'_>>> {
     }
     let piece = |text, implied| Piece { text, json: false, implied, lines_before: 0 };
     let mut pieces = Vec::new();
-    for documents in cut(text, "\n---") {
-        let Some((before, kind, items)) = list_in(documents) else {
+    for documents in cut(text, "\n---", size) {
+        let Some((before, kind, items)) = list_in(documents, size) else {
             pieces.push(piece(documents, None));
             continue;
         };
         pieces.push(piece(before, None));
-        pieces.extend(cut(items, "\n- ").map(|items| piece(items, Some(kind))));
+        pieces.extend(cut(items, "\n- ", size).map(|items| piece(items, Some(kind))));
     }
     Some(pieces)
 }
 
 /// The documents before a large list, the kind of its items, and those items.
-fn list_in(documents: &str) -> Option<(&str, &str, &str)> {
+fn list_in(documents: &str, size: usize) -> Option<(&str, &str, &str)> {
     // Only the last document of a piece can be large.
     let (before, list) = documents.split_at(documents.rfind("\n---").map_or(0, |at| at + 1));
     let kind = list.lines().find_map(|line| line.strip_prefix("kind: "))?.trim().strip_suffix("List")?;
@@ -157,14 +161,13 @@ fn list_in(documents: &str) -> Option<(&str, &str, &str)> {
     let is_item = |line: &&str| line.starts_with([' ', '-', '#', '\r', '\n']);
     let length = items.split_inclusive('\n').take_while(is_item).map(str::len).sum();
     let at_margin = list[..list.len() - items.len()].ends_with('\n');
-    (list.len() > PIECE_BYTES && at_margin && items.starts_with("- "))
-        .then(|| (before, kind, &items[..length]))
+    (list.len() > size && at_margin && items.starts_with("- ")).then(|| (before, kind, &items[..length]))
 }
 
-/// Into parts of at least [`PIECE_BYTES`], each but the first starting with the line that `marker` begins.
-fn cut<'a>(mut text: &'a str, marker: &str) -> impl Iterator<Item = &'a str> {
+/// Into parts of at least `size` bytes, each but the first starting with the line that `marker` begins.
+fn cut<'a>(mut text: &'a str, marker: &str, size: usize) -> impl Iterator<Item = &'a str> {
     std::iter::from_fn(move || {
-        let from = text.ceil_char_boundary(PIECE_BYTES);
+        let from = text.ceil_char_boundary(size);
         let (part, rest) = text.split_at(text[from..].find(marker).map_or(text.len(), |at| from + at + 1));
         text = rest;
         (!part.is_empty()).then_some(part)
@@ -197,7 +200,7 @@ mod tests {
             format!("{:#}", json!({"items": objects, "kind": "List"})),
             objects.iter().map(|object| format!("{object}\n")).collect(),
         ] {
-            assert!(pieces(&text).unwrap().len() > 5);
+            assert!(pieces(&text, PIECE_BYTES).unwrap().len() > 5);
             let (inputs, mut read) = ([Input::new("dump", text)], Vec::new());
             for_each(&inputs, |manifest| {
                 read.push(summary(&manifest));

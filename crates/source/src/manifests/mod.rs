@@ -3,6 +3,8 @@
 //! Reading keeps the line of every field, so that whoever finds a fault later can point at it.
 
 mod field;
+#[doc(hidden)]
+pub mod fuzz;
 mod input;
 mod large;
 mod tree;
@@ -14,7 +16,7 @@ use std::sync::Arc;
 use podwire_model::Printable;
 
 pub(crate) use field::Field;
-pub use input::{Input, MAX_BYTES, MAX_DUMP_BYTES, load, load_up_to};
+pub use input::{Input, MAX_BYTES, MAX_DUMP_BYTES, NOT_TEXT, decode, load, load_up_to};
 pub(crate) use large::for_each;
 use tree::Node;
 
@@ -120,6 +122,12 @@ pub fn read(paths: &[impl AsRef<Path>]) -> Result<Vec<Manifest>, Errors> {
 
 pub fn parse(inputs: &[Input]) -> Result<Vec<Manifest>, Errors> {
     parse_implying(inputs, None)
+}
+
+/// Whatever documents a file has, manifests or not.
+pub fn documents(input: &Input) -> Result<Vec<serde_json::Value>> {
+    let file = input.name.as_str().into();
+    Ok(tree::documents(&file, &input.text)?.iter().map(|it| Field::root(&file, it).json()).collect())
 }
 
 /// A document without a kind has this one.

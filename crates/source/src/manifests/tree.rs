@@ -7,7 +7,7 @@ use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Vis
 use serde_json::Value;
 use serde_saphyr::{DefaultMessageFormatter, MessageFormatter, Spanned};
 
-use super::{MAX_BYTES, Origin, Result};
+use super::{MAX_BYTES, NOT_TEXT, Origin, Result};
 
 const MAX_DEPTH: usize = 100;
 const STACK_BYTES: usize = 32 << 20;
@@ -163,14 +163,17 @@ fn parse(file: &Arc<str>, text: &str) -> Result<Vec<Node>> {
                 MAX_BYTES >> 20
             ));
         }
+        if text.contains('\0') {
+            return Origin { file: file.clone(), line }.error(format_args!("this {NOT_TEXT}"));
+        }
         let advice = line.and_then(|line| advice(text, line as usize)).map(|it| format!("; {it}"));
         Origin { file: file.clone(), line }.error(format_args!("{cause}{}", advice.unwrap_or_default()))
     })
 }
 
-/// The parser's words seldom name these causes, and it often notices them a line late.
+/// The parser's words seldom name these causes, and it often notices them a line or two late.
 fn advice(text: &str, line: usize) -> Option<&'static str> {
-    text.lines().take(line).skip(line.saturating_sub(2)).map(str::trim_ascii).find_map(
+    text.lines().take(line).skip(line.saturating_sub(3)).map(str::trim_ascii).find_map(
         |written| match written {
             _ if written.contains("{{") => {
                 Some("if this is a template, render it first with `helm template`")

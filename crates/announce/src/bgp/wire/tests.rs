@@ -59,45 +59,8 @@ fn any_updates(most_prefixes: usize, most_communities: u16) -> impl Strategy<Val
     )
 }
 
-fn seeded(cases: u32) -> ProptestConfig {
-    ProptestConfig { rng_seed: RngSeed::Fixed(179), failure_persistence: None, cases, ..Default::default() }
-}
-
 proptest! {
-    #![proptest_config(seeded(5000))]
-
-    #[test]
-    fn no_body_makes_the_reader_panic(
-        kind in 1..=5u8,
-        // Small numbers are lengths and codes that lead further in.
-        body in prop::collection::vec(prop_oneof![3 => 0..5u8, 1 => 14..17u8, 1 => any::<u8>()], 0..48),
-    ) {
-        let bytes = framed(kind, &body);
-        match read(&bytes) {
-            Ok(Some((Message::Notification(said), _))) | Err(said) => prop_assert!(!said.to_string().contains('\n')),
-            Ok(message) => prop_assert_eq!(message.map(|(_, length)| length), Some(bytes.len())),
-        }
-    }
-
-    #[test]
-    fn no_damage_makes_the_reader_panic(
-        first in any_open(),
-        updates in any_updates(4, 4),
-        damage in prop::collection::vec(any::<(Index, u8)>(), 1..4),
-    ) {
-        let mut hello = Vec::new();
-        open(&mut hello, &first);
-        for mut bytes in [hello, updates] {
-            for (place, byte) in &damage {
-                *place.get_mut(&mut bytes[MARKER.len()..]) = *byte;
-            }
-            prop_assert!(messages(&bytes).err().is_none_or(|reply| (1..=3).contains(&reply.code.0)));
-        }
-    }
-}
-
-proptest! {
-    #![proptest_config(seeded(100))]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(179), failure_persistence: None, cases: 100, ..Default::default() })]
 
     #[test]
     fn an_open_is_read_as_written_and_only_when_whole(written in any_open(), cut: Index) {
