@@ -2,12 +2,12 @@
 # ./dev test
 
 # Each starts a cluster of its own.
-CLUSTER_TESTS=(cluster http migration pools routed controller drop_in)
+CLUSTER_TESTS=(cluster http migration pools routed controller drop_in chaos)
 # Each boots a guest of its own. The first two run nowhere else.
 KERNEL_TESTS=(guest missing_modules rules fabric datapath services policy flows capabilities cni http_policy layer2)
 
 cmd_test() {
-    if [[ ${1:-} =~ ^(cluster|kernel|fuzz)$ ]]; then
+    if [[ ${1:-} =~ ^(cluster|chaos|kernel|fuzz)$ ]]; then
         "test_$1" "${@:2}"
         return
     fi
@@ -42,7 +42,7 @@ cargo_test() {
         test --locked --workspace "$@"
 }
 
-test_cluster() {
+prepare_cluster_tests() {
     need_root "A test cluster"
     need_build_tools
     need_network_tools
@@ -55,6 +55,31 @@ test_cluster() {
     else
         cmd_dist
     fi
+}
+
+# The release that the upgrade test starts from: this one, with another skeleton and BPF program.
+build_variant() {
+    local binary
+    binary=$(target_dir)/debug/examples/variant
+    cargo build --locked --workspace --features podwire/variant --example variant
+    strip -o "$binary-stripped" "$binary"
+    export PODWIRE_FROM_IMAGE=$binary-image.tar
+    scripts/image "$binary-stripped" "$PODWIRE_FROM_IMAGE"
+}
+
+test_chaos() {
+    while (($#)); do
+        [[ $1 =~ ^--(seed|minutes)$ && ${2:-} =~ ^[0-9]+$ ]] || die "usage: ./dev test chaos [--seed N] [--minutes M]"
+        if [[ $1 == --seed ]]; then export PODWIRE_SEED=$2; else export PODWIRE_MINUTES=$2; fi
+        shift 2
+    done
+    prepare_cluster_tests
+    cargo_test --features podwire-e2e/cluster --test chaos -- --exact chaos
+}
+
+test_cluster() {
+    prepare_cluster_tests
+    [[ ${PODWIRE_FROM_IMAGE:-} ]] || build_variant
     cargo_test --features podwire-e2e/cluster --no-run "${CLUSTER_TESTS[@]/#/--test=}"
     # Two at a time, because a cluster mostly waits. The first takes as long as all others together.
     local first program failed=0
