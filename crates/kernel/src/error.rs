@@ -26,6 +26,11 @@ impl Error {
     pub fn is(&self, errno: i32) -> bool {
         self.errno == Some(errno)
     }
+
+    /// Puts what is behind the kernel's answer in its place.
+    pub(crate) fn because(self, reason: impl Display) -> Error {
+        Error { cause: io::Error::new(self.cause.kind(), reason.to_string()), ..self }
+    }
 }
 
 /// The kernel's no to one netlink message.

@@ -7,6 +7,7 @@ mod error;
 pub mod fabric;
 pub mod fastpath;
 pub mod foreign;
+pub mod needs;
 mod netlink;
 pub mod netns;
 pub mod nflog;

@@ -85,10 +85,10 @@ impl Responders {
             format!("{}\n", Answer { port: number, client, ..Answer::clone(&identity) })
         };
         let listener = match protocol {
-            Protocol::Tcp => self.start(netns, port, |socket| connections(socket, line))?,
+            // An SCTP socket of the one-to-one style is used like one of TCP.
+            Protocol::Tcp | Protocol::Sctp => self.start(netns, port, |socket| connections(socket, line))?,
             Protocol::Udp => self
                 .start(netns, port, |socket| datagrams(socket, move |_, client| Some(line(client).into())))?,
-            Protocol::Sctp => return Err(io::Error::other("the responder does not speak SCTP")),
         };
         self.open.insert(port, listener);
         Ok(())
@@ -109,10 +109,10 @@ impl Responders {
             socket.set_only_v6(false)?;
         }
         socket.set_nonblocking(true)?;
-        socket.set_reuse_address(protocol == Protocol::Tcp)?;
+        socket.set_reuse_address(protocol != Protocol::Udp)?;
         socket.bind(&address.into())?;
         match (protocol, self.family) {
-            (Protocol::Tcp, _) => socket.listen(4096)?,
+            (Protocol::Tcp | Protocol::Sctp, _) => socket.listen(4096)?,
             (_, Family::V4) => socket::setsockopt(&socket, sockopt::Ipv4PacketInfo, &true)?,
             (_, Family::V6) => socket::setsockopt(&socket, sockopt::Ipv6RecvPacketInfo, &true)?,
         }
@@ -162,7 +162,8 @@ async fn connections(socket: Socket, line: impl Fn(SocketAddr) -> String) -> io:
 
 /// Answers each HTTP request, and each line that is not the start of one.
 async fn converse(stream: TcpStream, answer: String) -> io::Result<()> {
-    stream.set_nodelay(true)?;
+    // SCTP refuses it.
+    let _ = stream.set_nodelay(true);
     let mut stream = BufReader::new(stream);
     loop {
         let mut head = (&mut stream).take(MAX_HEAD_BYTES);

@@ -95,6 +95,7 @@ pub fn run(options: Options) -> Result<()> {
     let settings =
         options.config.as_ref().map(podwire_source::settings::read).transpose()?.unwrap_or_default();
     let _only_agent = lock(&options)?;
+    podwire_kernel::needs::nftables()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(serve(options, settings));
     runtime.shutdown_background();

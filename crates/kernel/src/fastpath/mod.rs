@@ -17,6 +17,7 @@ pub use self::hook::Hook;
 pub use self::maps::DecapFlags;
 use self::maps::Entries;
 use crate::fabric::Outcome;
+use crate::needs::{self, Lack};
 use crate::sysctl::Sysctls;
 use crate::{Context, Error, Result};
 
@@ -45,8 +46,8 @@ impl FastPath {
     pub fn load(decap: DecapFlags) -> Result<FastPath> {
         log_libbpf();
         let action = "load the BPF program, which needs Linux 6.0 with BTF and the capability SYS_ADMIN";
-        let object =
-            ObjectBuilder::default().open_memory(OBJECT).and_then(|object| object.load()).bpf(action)?;
+        let object = ObjectBuilder::default().open_memory(OBJECT).and_then(|object| object.load());
+        let object = object.bpf(action).map_err(needs::explain_refused_program)?;
         let missing = || Error::new(action, io::ErrorKind::NotFound);
         let program = |name: &str| {
             let program = object.progs_mut().find(|program| program.name() == name).ok_or_else(missing)?;
@@ -108,7 +109,13 @@ impl FastPath {
             // A pod can go at any moment.
             let Some(name) = link_name(hook.link()) else { return false };
             let attached = result.is_ok();
-            outcome.errors.extend(result.bpf(&format!("attach the fast path to {name}")).err());
+            let is_unknown = result.as_ref().is_err_and(|it| it.kind() == libbpf_rs::ErrorKind::NotFound);
+            let error = result.bpf(&format!("attach the fast path to {name}")).err();
+            outcome.errors.extend(error.map(|error| match is_unknown {
+                true if hook.prepare().is_err() => error.because(Lack(&[needs::FILTER_QDISC])),
+                true => error.because(Lack(&[needs::BPF_FILTER])),
+                false => error,
+            }));
             outcome.changes.extend((known && attached).then_some(name));
             attached
         });

@@ -14,6 +14,7 @@ use netlink_packet_route::link::{
 use podwire_model::Mac;
 
 use super::{Rtnl, emit};
+use crate::needs::{self, Needing};
 use crate::netns::Netns;
 use crate::{Context, Error, Result};
 
@@ -117,14 +118,17 @@ impl Rtnl {
         message.attributes.extend(one_queue.clone());
         peer.attributes.extend(one_queue);
         self.add_link(near.name, message, InfoKind::Veth, Some(InfoData::Veth(InfoVeth::Peer(peer))))
+            .needing(libc::EOPNOTSUPP, needs::VETH)
     }
 
     pub fn add_bridge(&mut self, spec: LinkSpec) -> Result<()> {
         self.add_link(spec.name, spec.message(), InfoKind::Bridge, None)
+            .needing(libc::EOPNOTSUPP, needs::BRIDGE)
     }
 
     pub fn add_vxlan(&mut self, spec: LinkSpec, vxlan: &Vxlan) -> Result<()> {
         self.add_link(spec.name, spec.message(), InfoKind::Vxlan, Some(InfoData::Vxlan(vxlan.attributes())))
+            .needing(libc::EOPNOTSUPP, needs::VXLAN)
     }
 
     fn add_link(

@@ -13,6 +13,7 @@ use netlink_packet_route::tc::{
 };
 
 use super::{Link, Rtnl, emit};
+use crate::needs::{self, Needing};
 use crate::{Context, Result};
 
 const HEADER_BYTES: usize = 20;
@@ -128,7 +129,8 @@ impl Rtnl {
             LinkAttribute::LinkInfo(vec![LinkInfo::Kind(InfoKind::Ifb)]),
         ];
         self.change(RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL, &message)
-            .trying_to(format_args!("create the IFB device {name}, which needs the kernel module ifb"))
+            .trying_to(format_args!("create the IFB device {name}"))
+            .needing(libc::EOPNOTSUPP, needs::IFB)
     }
 
     /// The link's root qdisc, if that is a token bucket.
@@ -155,7 +157,9 @@ impl Rtnl {
             self.change(RTM_DELQDISC, 0, &about(link, TcHandle::ROOT)).map_err(|_| refusal)?;
             self.change(RTM_NEWQDISC, flags, &message)
         });
-        replaced.trying_to(format_args!("put a token bucket (kernel module sch_tbf) on {}", link.name))
+        replaced
+            .trying_to(format_args!("put a token bucket on {}", link.name))
+            .needing(libc::ENOENT, needs::TOKEN_BUCKET)
     }
 
     /// A priority shows once for each of its parts.
@@ -166,14 +170,13 @@ impl Rtnl {
 
     /// Sends all that arrives on `link` out of `target`. Adds the qdisc for filters if there is none.
     pub(crate) fn add_redirect(&mut self, link: &Link, priority: u16, target: &Link) -> Result<()> {
-        let action =
-            format!("redirect {} to {} (kernel modules cls_u32, act_mirred)", link.name, target.name);
+        let action = format!("redirect {} to {}", link.name, target.name);
         let mut hook = about(link, TcHandle::INGRESS);
         hook.header.handle = HOOK_HANDLE;
         hook.attributes.push(TcAttribute::Kind("ingress".into()));
         match self.change(RTM_NEWQDISC, NLM_F_CREATE | NLM_F_EXCL, &hook).trying_to(&action) {
             Err(error) if error.is(libc::EEXIST) => {}
-            outcome => outcome?,
+            outcome => outcome.needing(libc::ENOENT, needs::FILTER_QDISC)?,
         }
         let mut filter = about(link, Side::Ingress.parent());
         filter.header.info = u32::from(priority) << 16 | u32::from((libc::ETH_P_ALL as u16).to_be());
@@ -181,7 +184,11 @@ impl Rtnl {
             TcAttribute::Kind(TcFilterU32::KIND.into()),
             TcAttribute::Options(redirect_to(target.index)),
         ];
-        self.change(RTM_NEWTFILTER, NLM_F_CREATE | NLM_F_EXCL, &filter).trying_to(action)
+        let outcome = self.change(RTM_NEWTFILTER, NLM_F_CREATE | NLM_F_EXCL, &filter);
+        // Only the kernel's words tell the two apart.
+        let of_action = outcome.as_ref().is_err_and(|error| error.to_string().contains("action"));
+        let need = if of_action { needs::REDIRECT } else { needs::U32_FILTER };
+        outcome.trying_to(action).needing(libc::ENOENT, need)
     }
 
     /// All of this priority, of which there must be one.

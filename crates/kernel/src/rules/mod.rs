@@ -35,8 +35,8 @@ pub use self::host_ports::HostPorts;
 pub use self::http_guard::GuardedPorts;
 use self::shared::Users;
 use self::wanted::Wanted;
-use crate::Result;
 use crate::nft::{Contents, Nft, TABLE_OWNER, TABLE_PERSIST, Table, Transaction};
+use crate::{Result, needs};
 
 /// The bits of the conntrack mark that are podwire's. No packet mark is read or written.
 const MASQUERADE_MARK: u32 = 0x8000_0000;
@@ -192,7 +192,7 @@ impl Rules {
             // Someone has put a thing there that cannot be taken out alone. This loses session affinity.
             tracing::warn!("{error}; making the tables anew");
             let replacement = self.difference(&wanted, true)?;
-            self.commit(replacement)
+            self.commit(replacement).map_err(|error| needs::explain_refused_rules(error, &layout.families))
         })
     }
 
@@ -244,7 +244,8 @@ impl Rules {
     pub fn answer_dns_here(&mut self, addresses: &[IpAddr], draining: bool) -> Result<()> {
         let in_use =
             |family: &Family| self.layout.families.contains(family) || family.first(addresses).is_some();
-        let contents = |family| (family, presence::contents(family, addresses, draining));
+        let exposed = |family| self.flags & TABLE_OWNER == 0 && self.layout.families.contains(&family);
+        let contents = |family| (family, presence::contents(family, addresses, draining, exposed(family)));
         let wanted: Vec<_> = Family::BOTH.into_iter().filter(in_use).map(contents).collect();
         let mut transaction = Transaction::new();
         for family in Family::BOTH {

@@ -2,19 +2,23 @@
 //!
 //! While it is there, DNS queries stay on this node. Without it the main table's frontend for the DNS
 //! address sends them to other nodes' agents. Its NAT chains also keep translation registered when
-//! another program flushes the main table, which saves the open connections.
+//! another program flushes the main table, which saves the open connections, and it holds new ones back
+//! until that table is there again.
 
 use std::net::{IpAddr, SocketAddr};
 
 use podwire_model::dns::DNS_PORT;
+use podwire_model::host::POD_LINK_GROUP;
 use podwire_model::{Family, Protocol};
 
+use super::EPOCH_MASK;
 use super::skeleton::TRANSLATION;
 use crate::nft::Field::*;
-use crate::nft::{Chain, Contents, Point, RAW, Rule, ct};
+use crate::nft::{Chain, Contents, FILTER, Point, RAW, Rule, ct};
 
-/// A server that is `draining` gets no more queries, and still sends answers.
-pub(super) fn contents(family: Family, dns_addresses: &[IpAddr], draining: bool) -> Contents {
+/// A server that is `draining` gets no more queries, and still sends answers. A main table that is
+/// `exposed` has no owner, so that any program can take it away.
+pub(super) fn contents(family: Family, dns_addresses: &[IpAddr], draining: bool, exposed: bool) -> Contents {
     let rule = || Rule::new(family);
     let served = || dns_addresses.iter().copied().filter(|&address| Family::of(address) == family);
     let addresses = || served().filter(|_| !draining);
@@ -41,8 +45,13 @@ pub(super) fn contents(family: Family, dns_addresses: &[IpAddr], draining: bool)
         ("nat_prerouting", Chain::nat(Point::Prerouting, TRANSLATION - 10, connections())),
         ("nat_output", Chain::nat(Point::Output, TRANSLATION - 10, connections().chain([tracking]))),
     ];
+    let unjudged = [IifGroup, OifGroup].map(|link| {
+        let rule = rule().bits_are(CtMark, EPOCH_MASK, 0).is(link, POD_LINK_GROUP).drop();
+        rule.comment("the table podwire is gone, or it would have stamped this")
+    });
+    let backstop = exposed.then(|| ("filter_forward", Chain::filter(Point::Forward, FILTER + 1, unjudged)));
     Contents {
-        chains: chains.into_iter().map(|(name, chain)| (name.into(), chain)).collect(),
+        chains: chains.into_iter().chain(backstop).map(|(name, chain)| (name.into(), chain)).collect(),
         ..Contents::default()
     }
 }
