@@ -108,7 +108,9 @@ impl Metrics {
 
     /// Leaves `tally` empty.
     pub fn take(&self, tally: &mut Tally) {
-        let (tally, now) = (std::mem::take(tally), Instant::now());
+        // With room for as many objects again, so that no request has to grow the map.
+        let objects = HashMap::with_capacity_and_hasher(tally.objects.len(), Default::default());
+        let (tally, now) = (std::mem::replace(tally, Tally { objects, ..Tally::default() }), Instant::now());
         let (total, seen) = &mut *self.total.lock();
         for (origin, traffic) in tally.objects {
             if seen.len() < MOST_OBJECTS || seen.contains_key(&origin) {

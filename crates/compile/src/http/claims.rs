@@ -1,7 +1,7 @@
 //! The routes that one Ingress asks for, before it is known what the others ask.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use podwire_model::Problem;
 use podwire_model::http::ingress::{Ingress, Path, PathKind};
@@ -15,6 +15,11 @@ use super::problems::{problem, quoted};
 
 const SPECIAL: &str = r"\.+*?()|[]{}^$";
 
+/// Those of an Ingress without annotations. One copy for all stays in the proxy's cache.
+static USUAL: LazyLock<[Arc<Options>; 2]> = LazyLock::new(|| {
+    [false, true].map(|redirect_to_tls| Arc::new(Options { redirect_to_tls, ..Options::default() }))
+});
+
 pub(super) struct Claims<'a> {
     ingress: &'a Ingress,
     users: Option<&'a Users>,
@@ -25,7 +30,7 @@ pub(super) struct Claims<'a> {
 
 impl<'a> Claims<'a> {
     pub fn new(ingress: &'a Ingress, users: Option<&'a Users>) -> Claims<'a> {
-        Claims { ingress, users, last_options: Arc::default(), problems: Vec::new() }
+        Claims { ingress, users, last_options: USUAL[0].clone(), problems: Vec::new() }
     }
 
     pub fn default_backend(&mut self, host: &HostPattern, mode: Mode, backend: &BackendKey) -> Route {
@@ -126,7 +131,8 @@ impl<'a> Claims<'a> {
             Options::default()
         });
         if *self.last_options != options {
-            self.last_options = Arc::new(options);
+            self.last_options =
+                USUAL.iter().find(|usual| ***usual == options).cloned().unwrap_or_else(|| options.into());
         }
         let (matching, options) = (Match::of_path(path), self.last_options.clone());
         Route { origin, matching, action, options, request_headers: HeaderEdits::default() }

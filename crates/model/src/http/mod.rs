@@ -103,7 +103,7 @@ impl HttpTables {
     fn route_as_written(&self, door: &Door, request: &impl Request) -> Option<&Arc<Route>> {
         for site in self.sites.get(door).into_iter().flat_map(|hosts| hosts.matching(request.host())) {
             let found = site.route(request);
-            match keeper(site.routes(), request.path(), found).or(found) {
+            match keeper(site.routes_among_patterns(), request.path(), found).or(found) {
                 None if site.falls_through => {}
                 None => break,
                 route => return route,

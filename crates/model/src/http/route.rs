@@ -28,15 +28,17 @@ pub trait Request {
     fn header(&self, name: &str) -> Option<&[u8]>;
 }
 
+/// In the order in which a request reads them, so that it needs few lines of the cache.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[repr(C)]
 pub struct Route {
+    /// An Ingress's annotations. A Gateway's routes have [`Options::plain`].
+    pub options: Arc<Options>,
+    pub action: Action,
+    pub request_headers: HeaderEdits,
     /// The Ingress, HTTPRoute or GRPCRoute.
     pub origin: ObjectRef,
     pub matching: Match,
-    pub action: Action,
-    /// An Ingress's annotations. A Gateway's routes have [`Options::plain`].
-    pub options: Arc<Options>,
-    pub request_headers: HeaderEdits,
 }
 
 /// All parts must hold.

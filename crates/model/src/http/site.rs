@@ -5,15 +5,15 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::{PathMatch, Request, Route};
-use crate::addr::stable_hash;
+use super::{Match, PathMatch, Request, Route};
+use crate::Name;
 
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub struct Site {
     routes: Vec<Arc<Route>>,
-    /// Positions in `routes`, by a hash of the exact path or prefix. A collision costs only a comparison.
-    by_path: HashMap<u64, SmallVec<[u32; 2]>>,
-    patterns: Vec<u32>,
+    /// By the exact path or prefix.
+    by_path: HashMap<Name, SmallVec<[Candidate; 1]>>,
+    patterns: Vec<Candidate>,
     /// Bounds the work for a request's path.
     longest_prefix: usize,
     /// For requests that no route takes.
@@ -22,18 +22,47 @@ pub struct Site {
     pub falls_through: bool,
 }
 
+/// Among thousands of routes, most pointers lead to memory that is in no cache. So the index alone decides
+/// on a route that asks only for a path.
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct Candidate {
+    /// In `routes`.
+    position: u32,
+    test: Test,
+    route: Arc<Route>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Test {
+    Prefix,
+    Exact,
+    WholeMatch,
+}
+
 impl Site {
     /// `routes` are in order of precedence: the first that matches is taken.
     pub fn new(routes: Vec<Arc<Route>>) -> Site {
         let mut site = Site::default();
         site.by_path.reserve(routes.len());
         for (position, route) in (0..).zip(&routes) {
-            match &route.matching.path {
-                PathMatch::Pattern(_) => site.patterns.push(position),
-                PathMatch::Exact(path) | PathMatch::Prefix(path) => {
-                    site.longest_prefix = site.longest_prefix.max(path.len());
-                    site.by_path.entry(stable_hash(path.as_bytes())).or_default().push(position);
+            let Match { path, method, headers, query } = &route.matching;
+            let (test, text) = match path {
+                PathMatch::Prefix(text) => (Test::Prefix, Some(text)),
+                PathMatch::Exact(text) => (Test::Exact, Some(text)),
+                PathMatch::Pattern(_) => (Test::WholeMatch, None),
+            };
+            let only_path = method.is_none() && headers.is_empty() && query.is_empty();
+            let candidate = Candidate {
+                position,
+                test: if only_path { test } else { Test::WholeMatch },
+                route: route.clone(),
+            };
+            match text {
+                Some(text) => {
+                    site.longest_prefix = site.longest_prefix.max(text.len());
+                    site.by_path.entry(text.into()).or_default().push(candidate);
                 }
+                None => site.patterns.push(candidate),
             }
         }
         Site { routes, ..site }
@@ -43,18 +72,27 @@ impl Site {
         &self.routes
     }
 
+    /// All routes, if any is a pattern.
+    pub(super) fn routes_among_patterns(&self) -> &[Arc<Route>] {
+        if self.patterns.is_empty() { &[] } else { &self.routes }
+    }
+
     pub fn route(&self, request: &impl Request) -> Option<&Arc<Route>> {
         let path = request.path();
         let ends = path.match_indices('/').map(|(at, _)| at).chain([path.len()]);
-        let prefixes = ends.take_while(|&end| end <= self.longest_prefix).map(|end| &path.as_bytes()[..end]);
+        let prefixes = ends.take_while(|&end| end <= self.longest_prefix);
         let lists =
-            prefixes.filter_map(|prefix| self.by_path.get(&stable_hash(prefix))).map(|list| &list[..]);
-        let mut best = u32::MAX;
-        for list in lists.chain([&self.patterns[..]]) {
-            let mut better = list.iter().take_while(|&&position| position < best);
-            let found = better.find(|&&position| self.routes[position as usize].matching.holds_for(request));
-            best = found.copied().unwrap_or(best);
+            prefixes.filter_map(|end| Some((&self.by_path.get(&path[..end])?[..], end == path.len())));
+        let mut best: Option<&Candidate> = None;
+        for (list, is_whole_path) in lists.chain([(&self.patterns[..], true)]) {
+            let mut better = list.iter().take_while(|it| best.is_none_or(|best| it.position < best.position));
+            let found = better.find(|it| match it.test {
+                Test::Prefix => true,
+                Test::Exact => is_whole_path,
+                Test::WholeMatch => it.route.matching.holds_for(request),
+            });
+            best = found.or(best);
         }
-        self.routes.get(best as usize).or(self.fallback.as_ref())
+        best.map(|it| &it.route).or(self.fallback.as_ref())
     }
 }
