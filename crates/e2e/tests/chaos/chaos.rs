@@ -21,24 +21,20 @@ pub fn run(world: &mut World) -> Result<()> {
     let end = Instant::now() + Duration::from_secs(60 * setting("PODWIRE_MINUTES", 0)?);
     ensure!(world.release == Release::Current, "chaos needs release::upgrade to run before it");
     let reuses = world.reuses;
-    let mut first = None;
+    let mut usages = Vec::new();
     // However short the run, it deals one whole deck.
-    while first.is_none() || Instant::now() < end {
+    while usages.is_empty() || Instant::now() < end {
         let mut deck = FAULTS;
         deck.shuffle(&mut world.dice);
-        let whole = first.is_none();
+        let whole = usages.is_empty();
         for faults in deck.chunks_mut(2).take_while(|_| whole || Instant::now() < end) {
             faults.sort();
             round(world, faults)?;
             let usage = Usage::of(world)?;
             world.note(format_args!("the agent on {SPARED} has {usage:?}"));
-            first.get_or_insert(usage);
+            usages.push(usage);
         }
     }
-    let (first, last) = (first.context("no round was played")?, Usage::of(world)?);
-    ensure!(last.pid == first.pid, "the agent on {SPARED} has restarted");
-    let is_level = last.kilobytes <= first.kilobytes * 5 / 4 && last.files <= first.files + 8;
-    ensure!(is_level, "the agent on {SPARED} has grown from {first:?} to {last:?}");
     ensure!(world.reuses > reuses, "no address was used twice");
     new_agents_find_nothing_to_change(world)?;
 
@@ -47,6 +43,19 @@ pub fn run(world: &mut World) -> Result<()> {
     world.traffic.await_round(true)?;
     world.show_that_only_policy_forbids(began)?;
     world.note(format_args!("{} addresses went to a further pod", world.reuses));
+    has_not_grown(&usages)
+}
+
+/// The log of flows fills up at first, so the second half of the run has the narrower limit.
+fn has_not_grown(usages: &[Usage]) -> Result<()> {
+    let last = usages.last().context("no round was played")?;
+    for (earlier, slack) in [(&usages[0], 4096), (&usages[(usages.len() - 1) / 2], 1536)] {
+        let is_level = last.kilobytes <= earlier.kilobytes + slack && last.files <= earlier.files + 8;
+        ensure!(
+            is_level && last.pid == earlier.pid,
+            "the agent on {SPARED} went from {earlier:?} to {last:?}"
+        );
+    }
     Ok(())
 }
 

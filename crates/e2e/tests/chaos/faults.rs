@@ -1,8 +1,8 @@
 //! Each kind of fault: how it is dealt, and how it ends.
 
-use std::fs;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use podwire_e2e::eventually;
@@ -13,6 +13,8 @@ use crate::journal::{Harm, Incident, Window};
 use crate::world::World;
 
 pub const AGENT: &[&str] = &["podwire", "agent"];
+/// With this variable, agents behave as before Linux 6.9.
+pub const UNOWNED_TABLES: &str = "PODWIRE_UNOWNED_TABLES";
 const CONTROLLER: &[&str] = &["podwire", "controller"];
 const KUBELET: &[&str] = &["kubelet"];
 /// Where tables have no owner, a running agent has this long to put them back.
@@ -139,5 +141,5 @@ impl Gap {
 fn tables_have_owners() -> Result<bool> {
     let release = fs::read_to_string("/proc/sys/kernel/osrelease")?;
     let numbers = release.split(|it: char| !it.is_ascii_digit()).map_while(|it| it.parse::<u32>().ok());
-    Ok(numbers.ge([6, 9]))
+    Ok(numbers.ge([6, 9]) && env::var_os(UNOWNED_TABLES).is_none())
 }

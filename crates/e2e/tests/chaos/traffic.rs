@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::socket::setsockopt;
+use nix::sys::socket::sockopt::RcvBufForce;
 use parking_lot::Mutex;
 use podwire_e2e::probe::{self, PORTS, Protocol};
 use podwire_e2e::{Netns, eventually};
@@ -24,8 +26,8 @@ use tokio::time::{sleep, sleep_until, timeout};
 use crate::journal::{Harm, Journal};
 use crate::lanes::Lane;
 
-/// Outlasts a busy machine. No datagram is sent twice, so a single lost one is a failure.
-const PATIENCE: Duration = Duration::from_secs(6);
+/// In paces. It outlasts a busy machine. No datagram is sent twice, so a single lost one is a failure.
+const PATIENCE: u32 = 12;
 /// Lanes are many and out of step, so that a node still sees a question every few milliseconds.
 const PACE: Duration = Duration::from_millis(500);
 
@@ -63,7 +65,10 @@ impl Traffic {
             let runtime = Builder::new_current_thread().enable_all().build()?;
             for local in PORTS.map(|port| (Ipv6Addr::UNSPECIFIED, port)) {
                 runtime.spawn(witness.clone().answer_tcp(runtime.block_on(TcpListener::bind(local))?));
-                runtime.spawn(witness.clone().answer_udp(runtime.block_on(UdpSocket::bind(local))?));
+                let socket = runtime.block_on(UdpSocket::bind(local))?;
+                // Or a busy machine would lose datagrams here, and the network get the blame.
+                setsockopt(&socket, RcvBufForce, &(4 << 20))?;
+                runtime.spawn(witness.clone().answer_udp(socket));
             }
             let (stop, stopped) = oneshot::channel();
             let actor = Actor { runtime: runtime.handle().clone(), _stop: stop };
@@ -161,7 +166,8 @@ impl Witness {
             tokio::spawn(async move {
                 let mut buffer = [0; 256];
                 // A client whose pod is deleted may never be heard to close.
-                while let Ok(Ok(length @ 1..)) = timeout(20 * PATIENCE, stream.read(&mut buffer)).await {
+                while let Ok(Ok(length @ 1..)) = timeout(20 * PATIENCE * PACE, stream.read(&mut buffer)).await
+                {
                     witness.hear(&buffer[..length], from);
                     let _ = stream.write_all(&buffer[..length]).await;
                 }
@@ -201,9 +207,17 @@ impl Client {
             let (began, counts) =
                 (Instant::now(), lane.barrier.is_none() && self.progress.lock().answered.is_some());
             let question = format!("{words} #{number}\n");
-            let outcome =
-                timeout(if counts { PATIENCE } else { pace }, self.ask(to, question.as_bytes())).await;
-            let outcome = outcome.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
+            // Step by step, so that a stall of this whole process uses up only one.
+            let patience = async {
+                for _ in 0..if counts { PATIENCE } else { 1 } {
+                    sleep(pace).await;
+                }
+            };
+            let outcome = tokio::select! {
+                biased;
+                outcome = self.ask(to, question.as_bytes()) => outcome,
+                () = patience => Err(io::ErrorKind::TimedOut.into()),
+            };
             if outcome.is_ok() == lane.barrier.is_none() {
                 self.tally[usize::from(outcome.is_err())].fetch_add(1, Relaxed);
             }

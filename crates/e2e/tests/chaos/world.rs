@@ -14,7 +14,8 @@ use rand::rngs::Xoshiro256PlusPlus;
 use serde_json::{Value, json};
 
 use crate::cast::{self, FIRST_INSTRUCTION, NODES, Pod, Role, Service, next};
-use crate::journal::{Harm, Incident, Window};
+use crate::faults::UNOWNED_TABLES;
+use crate::journal::{Harm, Window};
 use crate::release::{self, Release};
 use crate::traffic::Traffic;
 use crate::{audit, churn, lanes};
@@ -106,6 +107,11 @@ impl World {
         objects::create_namespace(cluster, NAMESPACE)?;
         cluster.apply(&cast::steady_services())?;
         release::install(cluster, self.release)?;
+        if env::var_os(UNOWNED_TABLES).is_some() {
+            let variable = format!("{UNOWNED_TABLES}=1");
+            cluster.kubectl(&["-n", "kube-system", "set", "env", "daemonset/podwire-agent", &variable])?;
+            cluster.wait_for_agents()?;
+        }
         self.services = audit::View::take(cluster)?.services;
         let began = Instant::now();
         let steady =
@@ -133,7 +139,7 @@ impl World {
     /// Waits until all nodes hold what the API does, puts whatever is new into the traffic, and sees a
     /// round of every lane.
     pub fn settle(&mut self) -> Result<()> {
-        let view = eventually(180, "the nodes to agree with the API", || audit::agreement(self))?;
+        let view = eventually(120, "the nodes to agree with the API", || audit::agreement(self))?;
         self.services = view.services;
         for host in NODES.into_iter().chain(["outside"]) {
             if !self.traffic.has(host) {
@@ -178,10 +184,7 @@ impl World {
             NODES.map(|node| Window { node: node.into(), span: span.clone(), excuses: &[Harm::Leak] });
         let leaks = self.traffic.journal.judge(&windows)?;
         for words in [" heard ", ": connected", " as it started", FIRST_INSTRUCTION] {
-            ensure!(
-                leaks.iter().any(|it: &Incident| it.what.contains(words)),
-                "no leak was seen with {words:?}"
-            );
+            ensure!(leaks.iter().any(|it| it.what.contains(words)), "no leak was seen with {words:?}");
         }
         Ok(())
     }
