@@ -187,8 +187,11 @@ impl<'a> Reflector<'a> {
             self.api.open_watch(feed.namespace(), feed.rule("watch"), &feed.fields(), version).await?;
         self.outlet.health(&self.feed, None).await;
         let started = Instant::now();
-        let outcome = self.follow(reader).await;
+        let mut outcome = self.follow(reader).await;
         if matches!(outcome, Err(Error::Silent(_))) {
+            // No fault: a server sends a bookmark only when its cache of the kind has moved on. If it is
+            // really away, the next request says so.
+            outcome = Ok(());
             self.silent_watches += 1;
             if self.silent_watches >= SILENT_WATCHES_UNTIL_LIST {
                 self.next = Step::List(Freshness::Latest);

@@ -23,7 +23,7 @@ pub struct Pace {
     /// For an answer to begin, and for each further piece of a list.
     pub answer: Duration,
     /// For anything at all on a watch. The kernel finds a dead peer much sooner; this is for one that
-    /// acknowledges and says nothing, and lets the server miss one of its bookmarks, which come every minute.
+    /// acknowledges and says nothing, and lets the server miss one of its bookmarks, which are due every minute.
     pub silence: Duration,
     pub first_backoff: Duration,
     pub longest_backoff: Duration,

@@ -173,25 +173,23 @@ async fn api_6_a_busy_server_is_asked_again_ten_times_and_then_without_a_new_lis
 }
 
 #[tokio::test]
-async fn f38_a_silent_watch_is_reported_and_replaced() {
+async fn f38_a_silent_watch_is_replaced_and_is_no_fault() {
     let (server, mut updates) = synced(|api| api.pace.silence = Duration::from_millis(100)).await;
     let _silent = server.watch(10).await.begin().await;
-    updates.expect(&["the API server's answer broke off: silent for 100ms"]).await;
     let mut next = server.watch(10).await.begin().await;
     next.send(&event("ADDED", &node("c", 11))).await;
-    updates.expect(&["healthy", "+c"]).await;
+    updates.expect(&["+c"]).await;
 }
 
 #[tokio::test]
 async fn f38_two_silent_watches_in_a_row_lead_to_the_latest_list_even_if_it_is_older() {
     let (server, mut updates) = synced(|api| api.pace.silence = Duration::from_millis(500)).await;
-    let silence = "the API server's answer broke off: silent for 500ms";
     let _first = server.watch(10).await.begin().await;
     server.watch(10).await.answer(&event("BOOKMARK", &node("", 11))).await;
     let _first_again = server.watch(11).await.begin().await;
     let _second = server.watch(11).await.begin().await;
     server.list("limit=500").await.answer(&list(5, "", &[node("b", 1)])).await;
-    updates.expect(&[silence, "healthy", silence, "healthy", silence, "+b -a", "healthy"]).await;
+    updates.expect(&["+b -a"]).await;
     let _first_after_the_list = server.watch(5).await.begin().await;
     server.watch(5).await;
 }
