@@ -8,6 +8,8 @@ const SHORTEST_GAP: Duration = Duration::from_millis(200);
 const LONGEST_GAP: Duration = Duration::from_secs(10);
 /// Among thousands of nodes an inspection is slow, and must leave most of the time to the Services.
 const REST: u32 = 3;
+/// Damage must not wait long even then, so past this the Services get only half.
+const LONGEST_REST: Duration = Duration::from_millis(500);
 
 pub(super) struct Inspections {
     /// Something on the host may have changed.
@@ -27,7 +29,7 @@ impl Inspections {
     pub fn begin(&mut self) -> bool {
         let rested = self.ended.elapsed();
         let due = self.network_changed || rested >= if self.suspected { SHORTEST_GAP } else { LONGEST_GAP };
-        let begins = due && rested >= self.cost * REST;
+        let begins = due && rested >= (self.cost * REST).min(LONGEST_REST).max(self.cost);
         if begins {
             (self.suspected, self.network_changed) = (false, false);
         }
