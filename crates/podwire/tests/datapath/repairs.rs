@@ -55,12 +55,13 @@ fn assert_undone(lab: &Lab, listing: &str, damages: &[(&str, &str)]) {
             let told = |line: &str| line.contains("repaired: ") && line.contains(words);
             eventually(damage, || lab.agent_log(0)[logged..].lines().any(told).then_some(()));
             let took = began.elapsed();
-            println!("{took:5.0?} {damage}");
+            println!("{took:5.2?} {damage}");
             let status = lab.status(0).unwrap();
             assert!(
                 status.repairs > repairs && status.latest_repairs.iter().any(|it| it.what.contains(words))
             );
-            assert_eq!(state(), pristine, "{damage}");
+            // The kernel notices a carrier some time after the link is raised.
+            eventually("all to be as it was", || (state() == pristine).then_some(()));
             took <= PROMISE
         };
         assert!((0..ATTEMPTS).any(attempt), "it took longer than {PROMISE:?} to undo: {damage}");

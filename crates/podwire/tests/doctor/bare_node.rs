@@ -19,7 +19,7 @@ pub fn node() -> Machine {
     ["bridge", "host-local", "loopback"]
         .iter()
         .for_each(|name| node.write_program(&format!("root/opt/cni/bin/{name}"), ""));
-    node.shell("ip link add eth0 type bridge; ip addr add 192.0.2.10/24 dev eth0; ip link set eth0 up; ip route add default via 192.0.2.1");
+    node.shell("ip link add eth0 type bridge; ip link set eth0 addrgenmode none; ip addr add 192.0.2.10/24 dev eth0; ip link set eth0 up; ip route add default via 192.0.2.1");
     node.shell("sysctl -qw net.ipv4.ip_forward=1");
     node
 }

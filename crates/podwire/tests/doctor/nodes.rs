@@ -184,7 +184,11 @@ fn f34_a_route_that_is_overridden_or_missing() {
 fn f34_f36_repairs_are_told_and_a_default_drop_of_input_is_named() {
     let lab = Machine::with_lab("", WEB);
     // As ufw leaves it.
-    lab.shell_on("node-1", "iptables -P FORWARD DROP; iptables -P INPUT DROP");
+    lab.shell_on(
+        "node-1",
+        "iptables -A INPUT -m conntrack --ctstate ESTABLISHED,RELATED -j ACCEPT
+        iptables -A INPUT -p icmp -j ACCEPT; iptables -P FORWARD DROP; iptables -P INPUT DROP",
+    );
     let report = lab.finds(&["route/tunnel-blocked", "dataplane/firewall-drop"]);
     lab.shell_on("node-1", &report.tells(&["chain INPUT of table ip filter"]).script());
     lab.finds(&[]);
