@@ -84,6 +84,12 @@ fn a_broken_manifest_gets_file_line_and_cause() {
         (SERVICE.replace("Service", "Service."), "app.yaml:2: ", "one word"),
         (SERVICE.replacen(": ", ":\u{a0}", 1), "app.yaml:2: ", "no-break spaces"),
         (format!("```yaml\n{SERVICE}```"), "app.yaml:1: ", "Markdown"),
+        (format!("// web\n{}", JSON.replace(", ", ",\n").replace('{', "{\n")), "app.yaml:", "starts with #"),
+        (
+            SERVICE.chars().flat_map(|letter| [letter, '\0']).collect(),
+            "app.yaml:1: ",
+            "UTF-16 without a byte",
+        ),
         ("just words".into(), "app.yaml:1: ", "not a manifest"),
     ] {
         let told = fault(&text);
@@ -110,6 +116,12 @@ fn nesting_aliases_and_size_have_limits() {
     };
     let product = format!("{pods}{}", (0..101).map(service).collect::<String>());
     assert!(fault(&product).contains("s100: the cluster would have over 200000 endpoints"));
+
+    let wide = pods.replace("a: b", &String::from_iter((0..1000).map(|n| format!("a{n}: b,"))));
+    assert!(fault(&wide).contains("Job default/j: the pods' labels and ports would take over 128 MiB"));
+    let long_key =
+        format!("kind: Pod\nmetadata:\n  name: p\n  labels:\n    ? {}\n    : []", "k".repeat(100_000));
+    assert!(fault(&long_key).ends_with("kk is a list; it must be text") && fault(&long_key).len() < 500);
 
     let endless = manifests::read(&["/dev/zero"]).unwrap_err().to_string();
     assert!(endless.starts_with("/dev/zero: ") && endless.contains("64 MiB"), "{endless}");

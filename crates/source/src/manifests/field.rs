@@ -32,6 +32,8 @@ impl<'a> Field<'a> {
     }
 
     fn member(&self, key: &str, node: Option<&'a Node>) -> Field<'a> {
+        // No label's key is longer, and each field below it gets a copy.
+        let key = &key[..key.floor_char_boundary(317)];
         self.child(if self.path.is_empty() { key.into() } else { format!("{}.{key}", self.path) }, node)
     }
 

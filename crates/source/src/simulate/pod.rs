@@ -75,6 +75,18 @@ pub enum DnsBase {
 }
 
 impl Template {
+    /// Roughly the memory that each pod's copy of it takes.
+    pub(super) fn bytes(&self) -> usize {
+        const EACH_ENTRY: usize = 100;
+        let rates = self.annotations.iter().filter(|(key, _)| key.ends_with("-bandwidth"));
+        let lengths = (self.labels.iter().chain(rates).map(|(key, value)| key.len() + value.len()))
+            .chain(self.ports.iter().map(|port| port.name.as_ref().map_or(0, String::len)))
+            .chain(self.images.iter().chain(&self.dns.searches).map(|name| name.len()))
+            .chain(self.dns.options.iter().map(String::len))
+            .chain(self.dns.servers.iter().map(|_| 0));
+        lengths.map(|length| EACH_ENTRY + length).sum()
+    }
+
     /// `pod` is a Pod manifest or a workload's pod template.
     pub(super) fn read(pod: &Field) -> Result<Template> {
         let spec = pod.get("spec")?;

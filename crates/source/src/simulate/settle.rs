@@ -66,6 +66,7 @@ impl Simulation {
             turn: &mut self.turn,
             born: &mut self.born,
             pods: BTreeMap::new(),
+            bytes: 0,
         };
         // These pods have the names that Kubernetes gives them; the others' are made up and can yield.
         workloads.sort_by_key(|(id, _, workload)| !(workload.is_single() || id.kind == "StatefulSet"));

@@ -13,6 +13,8 @@ use super::values::{self, Labels, Meta};
 use crate::manifests::{Field, Result};
 
 pub const MAX_PODS: usize = 20_000;
+/// Templates times their replicas, so a short manifest can ask for very much.
+const MAX_POD_MIB: usize = 128;
 
 #[derive(Debug, Clone)]
 pub(super) struct Workload {
@@ -86,6 +88,7 @@ pub(super) struct Scheduler<'a> {
     pub turn: &'a mut usize,
     pub born: &'a mut u64,
     pub pods: BTreeMap<ObjectName, Pod>,
+    pub bytes: usize,
 }
 
 impl Scheduler<'_> {
@@ -102,6 +105,13 @@ impl Scheduler<'_> {
         if self.pods.len() + members.len() > MAX_PODS {
             return Err(meta.origin.error(format_args!("the cluster would have over {MAX_PODS} pods")));
         }
+        let bytes = self.bytes + members.len() * workload.template.bytes();
+        if bytes > MAX_POD_MIB << 20 {
+            let cause =
+                format!("the pods' labels and ports would take over {MAX_POD_MIB} MiB; use fewer replicas");
+            return Err(meta.origin.error(cause));
+        }
+        self.bytes = bytes;
         for (suffix, bound) in members {
             let name = self.free_name(kind, &meta.name, &suffix);
             let node = match bound {
