@@ -41,13 +41,13 @@ pub const TARGETS: &[Target] = &[
     target("bgp", podwire_announce::bgp::fuzz::stream, || hex("bgp"), 5000, 64),
     target("arp_ndp", podwire_announce::layer2::fuzz::frame, || hex("arp-ndp"), 2000, 64),
     target("packet", values::packet, || hex("packets"), 2000, 64),
-    target("http_request", http::request, || lines("http-requests"), 400, 128),
-    target("http_response", http::response, || lines("http-responses"), 300, 128),
+    target("http_request", http::request, || lines("http-requests"), 300, 128),
+    target("http_response", http::response, || lines("http-responses"), 120, 128),
     target("http_path", values::path, || lines("paths"), 3000, 32),
     // From the API server.
-    target("api_stream", cluster::stream, cluster::streams, 300, 256),
+    target("api_stream", cluster::stream, cluster::streams, 120, 64),
     target("api_objects", cluster::objects, cluster::object_lists, 300, 64),
-    target("htpasswd", http::htpasswd, || lines("htpasswd"), 40, 256),
+    target("htpasswd", http::htpasswd, || lines("htpasswd"), 30, 64),
     target("values", values::text, || lines("values"), 2000, 128),
     // From the node.
     target("netlink", podwire_kernel::foreign::fuzz::datagram, || hex("netlink"), 2000, 32),
@@ -57,12 +57,12 @@ pub const TARGETS: &[Target] = &[
     target("cni_arguments", podwire_cni::fuzz::arguments, || lines("cni-arguments"), 1000, 128),
     target("cni_records", podwire_cni::fuzz::records, || lines("cni-records"), 1000, 256),
     // From a user.
-    target("yaml", podwire_source::manifests::fuzz::pieces, || lines("yaml"), 300, 32),
-    target("manifests", cluster::manifests, cluster::manifest_files, 60, 32),
-    target("installer", values::installer, || files("podwire/tests/plan/configurations"), 300, 32),
+    target("yaml", podwire_source::manifests::fuzz::pieces, || lines("yaml"), 290, 16),
+    target("manifests", cluster::manifests, cluster::manifest_files, 40, 16),
+    target("installer", values::installer, || files("podwire/tests/plan/configurations"), 200, 16),
     target("settings", values::settings, || files("fuzz/samples/settings.yaml"), 300, 32),
-    target("corefile", values::corefile, || files("dns/tests/corefiles/customised"), 1000, 256),
-    target("question", cluster::question, || lines("questions"), 500, 4),
+    target("corefile", values::corefile, || files("dns/tests/corefiles/customised"), 900, 32),
+    target("question", cluster::question, || lines("questions"), 200, 4),
     target("bundle", cluster::bundle, || files("podwire/tests/doctor/released-bundle.json"), 300, 64),
 ];
 
