@@ -6,13 +6,12 @@ mod load;
 mod routes;
 mod servers;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
 use podwire_bench::load::{Store, peak_mib, wait_until_idle};
-use podwire_bench::{median, quantile};
+use podwire_bench::{Scorecard, Setup, median, quantile};
 use podwire_e2e::{Cluster, Options};
 
 use crate::load::Sample;
@@ -24,19 +23,20 @@ const CHANGE_MILLISECONDS: f64 = 10.0;
 
 #[derive(Parser)]
 struct Args {
-    #[arg(long)]
-    podwire: PathBuf,
-    /// Where Kubernetes is installed
-    #[arg(long)]
-    tools: PathBuf,
+    #[command(flatten)]
+    setup: Setup,
     /// For the second podwire, at ten to an Ingress
     #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(10..=100_000))]
     routes: u32,
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
-    /// Of each server's turn in a round
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    /// Of load, in each server's turn
+    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..=600))]
     seconds: u16,
+    /// Milliseconds from a response to the connection's next request. With 5, all servers get about the same
+    /// load, and neither core is full
+    #[arg(long, default_value_t = 0)]
+    think: u16,
     #[arg(long, default_value_t = 300, value_parser = clap::value_parser!(u16).range(1..))]
     changes: u16,
 }
@@ -44,18 +44,22 @@ struct Args {
 #[allow(clippy::print_stdout)]
 fn main() -> Result<ExitCode> {
     let args = Args::parse();
-    let options =
-        Options { nodes: 2, control_plane_only: true, tools: Some(args.tools.clone()), ..Options::default() };
+    let options = Options {
+        nodes: 2,
+        control_plane_only: true,
+        tools: Some(args.setup.tools.clone()),
+        ..Options::default()
+    };
     let cluster = Cluster::up("http", options)?;
     let store = Store::connect(&cluster)?;
     let few = Routes { class: "few", node: "node1", hosts: 1, paths: 1 };
     let many = Routes { class: "many", node: "node2", hosts: args.routes / 10, paths: 10 };
-    let servers = servers::start(&cluster, &store, &args.podwire.canonicalize()?, few, many)?;
+    let servers = servers::start(&cluster, &store, &args.setup.podwire, few, many)?;
     wait_until_idle(&cluster)?;
 
     println!("Beside {}, median of {} rounds\n", servers::nginx_version(&cluster)?, args.rounds);
     println!("{:<32}{:>20}{:>9}{:>9}", "", "requests per CPU s", "p50, ms", "p99, ms");
-    let mut verdicts = Vec::new();
+    let mut score = Scorecard::default();
     for (tls, kind) in [(false, "plain"), (true, "TLS")] {
         let rounds = take_turns(&cluster, &servers, tls, &args)?;
         let over_rounds =
@@ -72,16 +76,14 @@ fn main() -> Result<ExitCode> {
         let rate = over_rounds(&|[nginx, few, _]| few.per_cpu_second / nginx.per_cpu_second);
         let p99 = over_rounds(&|[nginx, few, _]| few.p99 / nginx.p99);
         let scaled = over_rounds(&|[_, few, many]| many.per_cpu_second / few.per_cpu_second);
-        verdicts.extend([
-            (format!("{kind}: requests per CPU second, to nginx's"), rate, "at least", 1.0),
-            (format!("{kind}: p99, to nginx's"), p99, "at most", 1.0),
-            (
-                format!("{kind}: with {} routes, to one route", many.count()),
-                scaled,
-                "at least",
-                WITH_MANY_ROUTES,
-            ),
-        ]);
+        score.at_least(format!("{kind}: requests per CPU second, to nginx's"), rate, 1.0);
+        score.at_most(format!("{kind}: p99, to nginx's"), p99, 1.0);
+        score.at_least(
+            format!("{kind}: with {} routes, to one route", many.count()),
+            scaled,
+            WITH_MANY_ROUTES,
+        );
+        score.chart(format!("HTTP requests per CPU second, {kind}"), "nginx", rate);
     }
 
     let [mut after_answer, mut with_request] = change::measure(&cluster, &store, many, args.changes)?;
@@ -98,32 +100,25 @@ fn main() -> Result<ExitCode> {
         println!("{what:<52}{:>9.2}{:>9.2}", median(samples), quantile(samples, 0.99));
     }
     let change = quantile(&mut after_answer, 0.99);
-    verdicts.push(("a route change at p99, ms".into(), change, "at most", CHANGE_MILLISECONDS));
+    score.at_most("a route change at p99, ms", change, CHANGE_MILLISECONDS);
 
     println!();
     for server in &servers {
         println!("Peak memory of {server}: {:.0} MiB", peak_mib(&cluster, server.routes.node, server.name)?);
     }
-    println!();
-    let mut all_met = true;
-    for (what, figure, relation, target) in verdicts {
-        let met = if relation == "at least" { figure >= target } else { figure <= target };
-        println!("{what:<52}{figure:>7.2}  {relation} {target}: {}", if met { "met" } else { "MISSED" });
-        all_met &= met;
-    }
-    Ok(if all_met { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    score.finish(&args.setup)
 }
 
 /// Each round begins with another server, so that a machine whose speed drifts favours none.
 fn take_turns(cluster: &Cluster, servers: &[Server; 3], tls: bool, args: &Args) -> Result<Vec<[Sample; 3]>> {
     // To warm up.
     for server in servers {
-        load::measure(cluster, server, tls, args.seconds)?;
+        load::measure(cluster, server, tls, args)?;
     }
     let mut rounds = vec![[Sample::default(); 3]; args.rounds.into()];
     for (round, samples) in rounds.iter_mut().enumerate() {
         for index in (0..servers.len()).map(|turn| (round + turn) % servers.len()) {
-            samples[index] = load::measure(cluster, &servers[index], tls, args.seconds)?;
+            samples[index] = load::measure(cluster, &servers[index], tls, args)?;
         }
     }
     Ok(rounds)
