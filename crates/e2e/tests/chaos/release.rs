@@ -64,15 +64,20 @@ fn roll(world: &mut World, to: Release, helm: fn(&Cluster) -> Result<()>) -> Res
             "{node}: {changes} lines of the skeleton differ; programs {:?} became {:?}",
             before.tags, after.tags
         ));
+        // This also shows that no mere churn makes a difference.
+        let first = world.earlier_paths.get(node).filter(|_| to == Release::Earlier);
+        ensure!(first.is_none_or(|first| *first == after), "{node} is not as it was before the upgrade");
         ensure!(changes > 0, "both releases have the same skeleton");
         ensure!(!before.tags.is_empty() && !after.tags.is_empty(), "no program was found on {node}");
         ensure!(before.tags.is_disjoint(&after.tags), "a link of {node} has the same program as before");
+        world.earlier_paths.entry(node).or_insert(before);
     }
     Ok(())
 }
 
-struct DataPath {
-    /// All but the sets' elements.
+#[derive(PartialEq, Eq)]
+pub struct DataPath {
+    /// The chains and sets that no Service, pod or policy brings, without elements.
     skeleton: BTreeSet<String>,
     /// The kernel's digests of the programs on the uplink and the pods' links.
     tags: BTreeSet<String>,
@@ -83,10 +88,11 @@ impl DataPath {
         let links = "ip -brief link show type veth | cut -d @ -f 1";
         let filters =
             audit::on(cluster, node, &format!("{links} | xargs -I % tc filter show dev % ingress"))?;
+        let mut skeleton = audit::ruleset(cluster, node, "--terse")?;
+        skeleton.retain(|it| {
+            it.split_once('{').is_some_and(|(name, _)| !name.contains('/') && !name.contains("pick_"))
+        });
         let tags = filters.split(" tag ").skip(1).filter_map(|rest| rest.split_whitespace().next());
-        Ok(DataPath {
-            skeleton: audit::ruleset(cluster, node, "--terse")?,
-            tags: tags.map(Into::into).collect(),
-        })
+        Ok(DataPath { skeleton, tags: tags.map(Into::into).collect() })
     }
 }

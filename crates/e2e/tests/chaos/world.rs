@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use crate::cast::{self, FIRST_INSTRUCTION, NODES, Pod, Role, Service, next};
 use crate::faults::UNOWNED_TABLES;
 use crate::journal::{Harm, Window};
-use crate::release::{self, Release};
+use crate::release::{self, DataPath, Release};
 use crate::traffic::Traffic;
 use crate::{audit, churn, lanes};
 
@@ -24,6 +24,8 @@ pub struct World {
     pub seed: u64,
     pub dice: Xoshiro256PlusPlus,
     pub release: Release,
+    /// By node, from before the upgrade.
+    pub earlier_paths: BTreeMap<&'static str, DataPath>,
     pub pods: BTreeMap<String, Pod>,
     /// As they were when all last settled.
     pub services: BTreeMap<String, Service>,
@@ -59,6 +61,7 @@ impl World {
             seed,
             dice: Xoshiro256PlusPlus::seed_from_u64(seed),
             release: if from_earlier { Release::Earlier } else { Release::Current },
+            earlier_paths: BTreeMap::new(),
             pods: BTreeMap::new(),
             services: BTreeMap::new(),
             policies: Vec::new(),
