@@ -1,5 +1,9 @@
 //! Tables and pictures.
 
+use podwire_model::facts::Owner;
+use podwire_source::manifests::Input;
+use podwire_source::survey;
+
 use crate::{SHOP, pod, policy, reach};
 
 fn shop(arguments: &str) -> String {
@@ -47,16 +51,20 @@ fn a_large_cluster_is_folded_and_a_long_table_is_cut() {
 
 #[test]
 fn a_name_stays_data() {
-    let owner = r#"ownerReferences: [{kind: X, name: "a\"]-->b<i>\\\e[2J\n", controller: true}]"#;
-    let hostile = format!("{{kind: Pod, metadata: {{name: a, uid: u, labels: {{app: a}}, {owner}}}}}\n");
-    let manifests = hostile + &pod("b", "") + &policy("b", "");
+    // Only a bundle can have such a name: in a dump, this owner would be passed over.
+    let owner = Owner::new("X", "a\"]-->b<i>\\\x1b[2J\n");
+    let manifests = pod("a", "") + &pod("b", "") + &policy("b", "");
+    let mut facts = survey::from_inputs(&[Input::new("-", manifests)]).unwrap();
+    (facts.pods[0].workload, facts.pods[0].owner) = (owner.clone(), owner);
+    let bundle =
+        serde_json::json!({"podwireBundle": 1, "writtenBy": "", "facts": facts, "observed": {}}).to_string();
     for (format, shown) in [
         ("table", r#"a"]-->b<i>\\u{1b}[2J\n"#),
         ("json", r#"a\"]-->b<i>\\\u001b[2J\n[X]"#),
         ("dot", r#""a\"]-->b<i>\\\\u{1b}[2J\\n""#),
         ("mermaid", r##""a#34;#93;--#62;b#60;i#62;#92;#92;u#123;1b#125;#91;2J#92;n""##),
     ] {
-        let text = reach(&[("-", &manifests)], &format!("-f - -o {format}")).out;
+        let text = reach(&[("-", &bundle)], &format!("-f - -o {format}")).out;
         assert!(text.contains(shown) && !text.contains('\x1b'), "{text}");
     }
 }
