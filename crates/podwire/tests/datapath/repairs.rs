@@ -41,8 +41,9 @@ fn variables(lab: &Lab) -> String {
 /// Each damage to node 0 comes with words that the report must have. `listing` prints what it concerns.
 fn assert_undone(lab: &Lab, listing: &str, damages: &[(&str, &str)]) {
     let (node, variables) = (lab.node(0), variables(lab));
-    let state = || sh(&node, &format!("{variables} ({listing}) 2>&1 | sort"));
+    let state = || sh(&node, &format!("{variables} ({listing}) | sort"));
     let pristine = state();
+    assert!(pristine.lines().count() > 3, "{pristine}");
     for (damage, words) in damages {
         let attempt = |_| {
             let (repairs, logged) = (lab.status(0).unwrap().repairs, lab.agent_log(0).len());
@@ -61,7 +62,9 @@ fn assert_undone(lab: &Lab, listing: &str, damages: &[(&str, &str)]) {
                 status.repairs > repairs && status.latest_repairs.iter().any(|it| it.what.contains(words))
             );
             // The kernel notices a carrier some time after the link is raised.
-            eventually("all to be as it was", || (state() == pristine).then_some(()));
+            let began = Instant::now();
+            while began.elapsed() < PATIENCE && state() != pristine {}
+            assert_eq!(state(), pristine, "{damage}");
             took <= PROMISE
         };
         assert!((0..ATTEMPTS).any(attempt), "it took longer than {PROMISE:?} to undo: {damage}");
@@ -220,7 +223,7 @@ fn f36_services_host_ports_and_policy_outlast_a_flush_or_are_back_at_once() {
         all_holds();
         assert_undone(&lab, "iptables-nft -S FORWARD", &[("iptables-nft -F FORWARD", "FORWARD chain")]);
         // Each repair raises the epoch.
-        let listing = "nft --stateless list ruleset 2>/dev/null | sed -n '/^table ip6* podwire {/,/^}/p' | tr -s ' ,\t' '\n' | grep -v '^0x'";
+        let listing = "nft --stateless list ruleset | sed -n '/^table ip6* podwire {/,/^}/p' | tr -s ' ,\t' '\n' | grep -v '^0x'";
         let mut damages = vec![("nft flush ruleset", "nftables rules")];
         if sh(&node, "nft list table ip podwire").contains("owner") {
             assert!(!unowned);
