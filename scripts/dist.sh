@@ -12,8 +12,10 @@ build_release() {
     scripts/install-packages libzstd-dev
     # Newer releases of libelf need zstd, which libbpf-sys does not name.
     flags+=("-Clink-args=-Wl,-Bstatic -lzstd -lc")
-    # The binary relocates itself at every start; packed, the list is a fiftieth of the size.
+    # The binary relocates itself at every start. Packed, the list of places is a fiftieth of the size.
     flags+=("-Clink-arg=-Wl,-z,pack-relative-relocs")
+    # For full RELRO, rustc would call every function through a table that needs relocating. The linker gives it without.
+    flags+=(-Crelro-level=partial "-Clink-arg=-Wl,-z,now")
     triple=$(host_triple)
     env "LIBBPF_SYS_LIBRARY_PATH_${triple//-/_}=$(pkg-config --variable=libdir libelf)" \
         CARGO_ENCODED_RUSTFLAGS="$(IFS=$'\x1f' && echo "${flags[*]}")" \
