@@ -12,10 +12,13 @@ use podwire_model::tables::FrontendKey;
 use super::MASQUERADE_MARK;
 use super::skeleton::TRANSLATION;
 use crate::nft::Field::*;
-use crate::nft::{Chain, Contents, Point, Rule, Set, Tuple, Type};
+use crate::nft::{Chain, Contents, Point, Rule, Set, Tuple, Type, Value};
 
 const ON_ALL: &str = "host_ports";
 const ON_ONE: &str = "host_address_ports";
+/// The keys of those two maps. Older kernels, 6.1 among them, cannot ask a map whether it has a key.
+const KEYS_ON_ALL: &str = "host_port_keys";
+const KEYS_ON_ONE: &str = "host_address_port_keys";
 const CHAIN: &str = "to_host_port";
 
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
@@ -56,13 +59,21 @@ impl HostPorts {
         let (key, target) = ([address, Type::Protocol, Type::Port], [address, Type::Port]);
         contents.sets.insert(ON_ONE.into(), Set::map(&key, &target));
         contents.sets.insert(ON_ALL.into(), Set::map(&key[1..], &target));
+        if family == Family::V4 {
+            contents.sets.insert(KEYS_ON_ONE.into(), Set::of(&key));
+            contents.sets.insert(KEYS_ON_ALL.into(), Set::of(&key[1..]));
+        }
         for (key, target) in targets {
-            let (map, start) = match key.address.is_unspecified() {
-                true => (ON_ALL, Tuple::default()),
-                false => (ON_ONE, Tuple::default().address(key.address)),
+            let (map, keys, start) = match key.address.is_unspecified() {
+                true => (ON_ALL, KEYS_ON_ALL, Tuple::default()),
+                false => (ON_ONE, KEYS_ON_ONE, Tuple::default().address(key.address)),
             };
+            let key = start.protocol(key.protocol.number()).port(key.port);
+            if family == Family::V4 {
+                contents.insert(keys, key.clone(), Value::None);
+            }
             let value = Tuple::default().address(target.ip()).port(target.port()).into_value();
-            contents.insert(map, start.protocol(key.protocol.number()).port(key.port), value);
+            contents.insert(map, key, value);
         }
         contents.chains.extend(self.chains(family).map(|(name, chain)| (name.into(), chain)));
     }
@@ -74,10 +85,10 @@ impl HostPorts {
         let mut rules: Vec<_> =
             dns.map(|&it| rule().equals(Daddr, it).is(Dport, DNS_PORT.into()).accept()).collect();
         match family {
-            Family::V4 => rules.extend([(on_one, ON_ONE), (on_all, ON_ALL)].map(|(key, map)| {
+            Family::V4 => rules.extend([(on_one, KEYS_ON_ONE), (on_all, KEYS_ON_ALL)].map(|(key, keys)| {
                 let from_localhost =
                     rule().within(Saddr, IpNet::new_assert(Ipv4Addr::new(127, 0, 0, 0).into(), 8));
-                from_localhost.in_set(key, map).set_ct_mark(MASQUERADE_MARK, MASQUERADE_MARK)
+                from_localhost.in_set(key, keys).set_ct_mark(MASQUERADE_MARK, MASQUERADE_MARK)
             })),
             Family::V6 => rules.push(
                 rule().equals(Daddr, Ipv6Addr::LOCALHOST.into()).accept().comment("cannot leave the node"),
