@@ -38,7 +38,10 @@ fn svc_1_12_27_a_cluster_ip_spreads_evenly_and_keeps_only_pods_sources() {
 fn svc_10_14_16_17_outward_addresses_masquerade_every_client_on_the_fast_path() {
     in_labs(&[pod("web", 0), pod("client", 1), balancer("web", EXTERNAL_IPS)], |lab| {
         let outside = lab.outside();
-        // The backend is on node-0, so node-1 sends its clients through the tunnel.
+        // The backend is on node-0, so node-1 sends its clients through the tunnel. Only a kernel
+        // with this flag lets the fast path send the answers on.
+        let sends_on =
+            sh(&outside, "grep -ac BPF_F_ADJ_ROOM_DECAP_L4_UDP /sys/kernel/btf/vmlinux || :") != "0\n";
         for entry in [0, 1] {
             route_through(&outside, &lab.node(entry));
             for (family, protocol) in WAYS {
@@ -48,8 +51,11 @@ fn svc_10_14_16_17_outward_addresses_masquerade_every_client_on_the_fast_path() 
                     assert_eq!(talk(&outside, protocol, to).client.ip(), masqueraded, "{to}/{protocol}");
                     let after = carried(lab, entry);
                     let inwards = [after.to_pod - before.to_pod, after.to_tunnel - before.to_tunnel][entry];
-                    let both_ways = inwards > 0 && after.to_outside > before.to_outside;
-                    assert_eq!(both_ways, is_fast(lab), "{to}/{protocol} at {entry}: {before:?}, {after:?}");
+                    assert_eq!(
+                        [inwards > 0, after.to_outside > before.to_outside],
+                        [is_fast(lab), is_fast(lab) && (entry == 0 || sends_on)],
+                        "{to}/{protocol} at {entry}: {before:?}, {after:?}"
+                    );
                     assert_eq!(talk(&lab.node(entry), protocol, to).client.ip(), masqueraded);
                 }
                 assert_eq!(talk(&lab.pod("client"), protocol, port).client.ip(), masqueraded);
