@@ -9,8 +9,9 @@ use std::process::Command;
 use podwire_compile::{Compiler, PodList};
 use podwire_kernel::fastpath::{DecapFlags, FastPath};
 use podwire_kernel::netns::Netns;
-use podwire_kernel::rules::{Edits, Layout, Rules};
+use podwire_kernel::rules::{Edits, GuardedPorts, HostPorts, Layout, Rules};
 use podwire_model::Family;
+use podwire_model::capabilities::HostPort;
 use podwire_model::cluster::{
     Change, Endpoint, EndpointPort, EndpointSlice, Node, Object, Service, ServicePort, TrafficPolicy,
 };
@@ -147,7 +148,18 @@ fn the_ruleset_reads_as_the_reference_does() {
     let listing = in_new_namespace(|| {
         let tables = example();
         let mut rules = Rules::open_unprotected().unwrap();
-        rules.sync(&layout(&tables), &tables, &policies::attachments()[..1]).unwrap();
+        let [mut pod, _] = policies::attachments();
+        let host_port =
+            HostPort { protocol: Protocol::Tcp, host_port: 8000, container_port: 8080, host_ip: None };
+        pod.host_ports = vec![host_port, HostPort { host_ip: "192.168.77.10".parse().ok(), ..host_port }];
+        let pods = [pod];
+        let layout = Layout {
+            host_ports: HostPorts::of(&pods, tables.network.dns_addresses.clone()),
+            guarded: GuardedPorts { ports: list("10.244.0.2:9090 [fd00:10:244::2]:9090"), diverted: true },
+            balancer_ranges: list("203.0.113.0/28 2001:db8:80::/124"),
+            ..layout(&tables)
+        };
+        rules.sync(&layout, &tables, &pods).unwrap();
         rules.answer_dns_here(&tables.network.dns_addresses, false).unwrap();
         nft("list ruleset")
     });
