@@ -4,44 +4,6 @@
 
 #include "packet.h"
 
-/* The caller must release the entry. */
-static __always_inline struct nf_conn *look_up(struct __sk_buff *skb, const struct packet *packet, bool v6, bool *reply)
-{
-	struct bpf_ct_opts options = {.netns_id = BPF_F_CURRENT_NETNS, .l4proto = packet->protocol};
-	struct bpf_sock_tuple tuple;
-	struct nf_conn *ct;
-
-	store_address(v6 ? tuple.ipv6.saddr : &tuple.ipv4.saddr, &packet->ends.source, v6);
-	store_address(v6 ? tuple.ipv6.daddr : &tuple.ipv4.daddr, &packet->ends.destination, v6);
-	*(__be32 *)(v6 ? &tuple.ipv6.sport : &tuple.ipv4.sport) = packet->ends.ports;
-	ct = bpf_skb_ct_lookup(skb, &tuple, v6 ? sizeof(tuple.ipv6) : sizeof(tuple.ipv4), &options, sizeof(options));
-	*reply = options.dir;
-	return ct;
-}
-
-/*
- * Conntrack must see the whole handshake and both FINs. BPF cannot write its TCP state, and a later slow
- * packet would give the entry the timeout of a state that the connection has left.
- */
-static __always_inline enum stage tcp_stage(const struct nf_conn *ct, unsigned long status, bool reply)
-{
-	__u8 state = ct->proto.tcp.state;
-	bool client_closed_first;
-
-	if (state == TCP_CONNTRACK_ESTABLISHED)
-		return TCP_OPEN;
-	if (!(status & IPS_ASSURED))
-		return NOT_CARRIED;
-	if (state == TCP_CONNTRACK_FIN_WAIT || state == TCP_CONNTRACK_CLOSE_WAIT)
-		return TCP_HALF_CLOSED;
-	/* When masqueraded ports run out, the kernel takes them back only from entries in TIME_WAIT. */
-	if (state != TCP_CONNTRACK_LAST_ACK || status & IPS_SRC_NAT)
-		return NOT_CARRIED;
-	/* The last ACK comes from the end that closed first. */
-	client_closed_first = ct->proto.tcp.seen[0].flags & IP_CT_TCP_FLAG_CLOSE_INIT;
-	return client_closed_first != reply ? TCP_CLOSED : NOT_CARRIED;
-}
-
 /*
  * The low half of udp.stream_ts, byte by byte. The verifier holds a load from a union against the first member that
  * covers it, which is an array of bytes in kernels with DCCP (most before 6.16).
@@ -53,33 +15,27 @@ static __always_inline __u32 stream_time(const struct nf_conn *ct)
 	return byte[0] | byte[1] << 8 | byte[2] << 16 | (__u32)byte[3] << 24;
 }
 
-static __always_inline enum stage stage_of(const struct nf_conn *ct, __u8 protocol, bool reply, __u64 now)
+/*
+ * Conntrack must see TCP's handshake, both FINs and the last ACK, because BPF cannot write its state. An entry that
+ * stops short of TIME_WAIT would hand its backend to the next connection from that port.
+ */
+static __always_inline enum stage stage_of(const struct nf_conn *ct, __u8 protocol, __u64 now)
 {
 	unsigned long status = ct->status;
 
 	if (!(status & IPS_SEEN_REPLY) || status & (IPS_DYING | IPS_HELPER | IPS_SEQ_ADJUST))
 		return NOT_CARRIED;
-	if (protocol == IPPROTO_TCP)
-		return tcp_stage(ct, status, reply);
+	if (protocol == IPPROTO_TCP) {
+		__u8 state = ct->proto.tcp.state;
+
+		if (state == TCP_CONNTRACK_ESTABLISHED)
+			return TCP_OPEN;
+		if (status & IPS_ASSURED && (state == TCP_CONNTRACK_FIN_WAIT || state == TCP_CONNTRACK_CLOSE_WAIT))
+			return TCP_HALF_CLOSED;
+		return NOT_CARRIED;
+	}
 	/* A UDP flow that lasts goes the slow way once more, so that conntrack takes it for a stream. */
 	return status & IPS_ASSURED || (__s32)(stream_time(ct) - (__u32)now) > 0 ? UDP_ANSWERED : NOT_CARRIED;
-}
-
-/*
- * For a SYN. Conntrack starts afresh only from TIME_WAIT, which it does not reach without the last ACK.
- * The new connection would inherit the old one's backend and verdict.
- */
-static __always_inline void forget_closed(struct __sk_buff *skb, const struct config *config,
-					  const struct packet *packet, bool v6)
-{
-	bool reply;
-	struct nf_conn *ct = look_up(skb, packet, v6, &reply);
-
-	if (!ct)
-		return;
-	if (ct->proto.tcp.state == TCP_CONNTRACK_LAST_ACK && ct->mark & config->stamp_mask)
-		bpf_ct_change_timeout(ct, 0);
-	bpf_ct_release(ct);
 }
 
 /* A packet leaves as the mirror image of what conntrack expects from the other side. */
@@ -99,24 +55,30 @@ static __always_inline void forget_closed(struct __sk_buff *skb, const struct co
 		asm volatile("# " #tuple ::: "memory");                                            \
 	})
 
-/* Gives the packet's ends after translation, if its connection is of this epoch and conntrack can spare the packet. */
-static __always_inline enum stage translate(struct __sk_buff *skb, const struct config *config,
-					    const struct packet *packet, bool v6, struct ends *to)
+/* The packet's ends after translation, if its connection is established and of this epoch. */
+static __always_inline bool translate(struct __sk_buff *skb, const struct config *config,
+				      const struct packet *packet, bool v6, struct ends *to)
 {
+	struct bpf_ct_opts options = {.netns_id = BPF_F_CURRENT_NETNS, .l4proto = packet->protocol};
 	enum stage stage = NOT_CARRIED;
-	bool reply;
-	struct nf_conn *ct = look_up(skb, packet, v6, &reply);
+	struct bpf_sock_tuple tuple;
+	struct nf_conn *ct;
 	__u64 now;
 
+	store_address(v6 ? tuple.ipv6.saddr : &tuple.ipv4.saddr, &packet->ends.source, v6);
+	store_address(v6 ? tuple.ipv6.daddr : &tuple.ipv4.daddr, &packet->ends.destination, v6);
+	*(__be32 *)(v6 ? &tuple.ipv6.sport : &tuple.ipv4.sport) = packet->ends.ports;
+	ct = bpf_skb_ct_lookup(skb, &tuple, v6 ? sizeof(tuple.ipv6) : sizeof(tuple.ipv4), &options, sizeof(options));
 	if (!ct)
-		return NOT_CARRIED;
+		return false;
+
 	now = bpf_jiffies64();
 	if ((ct->mark & config->stamp_mask) == config->stamp)
-		stage = stage_of(ct, packet->protocol, reply, now);
+		stage = stage_of(ct, packet->protocol, now);
 	if (stage != NOT_CARRIED) {
 		const struct timeout *timeout = &config->timeouts[stage];
 
-		if (reply)
+		if (options.dir)
 			MIRROR(to, ct->tuplehash[0].tuple, v6);
 		else
 			MIRROR(to, ct->tuplehash[1].tuple, v6);
@@ -125,5 +87,5 @@ static __always_inline enum stage translate(struct __sk_buff *skb, const struct 
 			bpf_ct_change_timeout(ct, timeout->milliseconds);
 	}
 	bpf_ct_release(ct);
-	return stage;
+	return stage != NOT_CARRIED;
 }

@@ -35,9 +35,6 @@ static __always_inline bool is_genuine(const struct __sk_buff *skb, enum origin 
 {
 	const struct route *route;
 
-	/* Checked with the outer header. */
-	if (origin == FROM_TUNNEL)
-		return true;
 	if (origin == FROM_POD) {
 		const struct pod *pod = bpf_map_lookup_elem(&pods, source);
 
@@ -129,18 +126,14 @@ static __always_inline int forward(struct __sk_buff *skb, const struct config *c
 	const struct route *route = NULL;
 	struct address next_hop = {};
 	const struct pod *pod;
-	enum stage stage;
 	struct ends to;
 
 	/* nftables keeps a DNS query on this node, also one whose flow once went to another's agent. */
 	if (packet->protocol == IPPROTO_UDP && packet->ends.port[1] == bpf_htons(DNS_PORT))
 		return SLOW;
-	if (packet->flags == TCP_SYN && is_genuine(skb, origin, &packet->ends.source))
-		forget_closed(skb, config, packet, v6);
-	if (packet->flags != TCP_ACK)
+	if (packet->opens_or_closes || !translate(skb, config, packet, v6, &to))
 		return SLOW;
-	stage = translate(skb, config, packet, v6, &to);
-	if (stage == NOT_CARRIED || !is_genuine(skb, origin, &packet->ends.source))
+	if (origin != FROM_TUNNEL && !is_genuine(skb, origin, &packet->ends.source))
 		return SLOW;
 
 	pod = bpf_map_lookup_elem(&pods, &to.destination);
@@ -159,9 +152,6 @@ static __always_inline int forward(struct __sk_buff *skb, const struct config *c
 		/* The kernel routes between translating the destination and translating the source. */
 		struct ends routed = {packet->ends.source, to.destination, {{packet->ends.port[0], to.port[1]}}};
 
-		/* An outside client's next SYN may come by a device that has no program to forget the entry. */
-		if (stage == TCP_CLOSED)
-			return SLOW;
 		/* nftables looks at every packet that could pass for a node's tunnel packet. */
 		if (to.port[1] == config->tunnel_port ||
 		    !find_next_hop(skb, config, &routed, packet->protocol, packet->wire_length, v6, &next_hop))

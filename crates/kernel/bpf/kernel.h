@@ -21,15 +21,12 @@
 
 #define IPS_SEEN_REPLY (1 << 1)
 #define IPS_ASSURED (1 << 2)
-#define IPS_SRC_NAT (1 << 4)
 #define IPS_SEQ_ADJUST (1 << 6)
 #define IPS_DYING (1 << 9)
 #define IPS_HELPER (1 << 13)
 #define TCP_CONNTRACK_ESTABLISHED 3
 #define TCP_CONNTRACK_FIN_WAIT 4
 #define TCP_CONNTRACK_CLOSE_WAIT 5
-#define TCP_CONNTRACK_LAST_ACK 6
-#define IP_CT_TCP_FLAG_CLOSE_INIT 0x04
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -60,12 +57,7 @@ struct nf_conntrack_tuple_hash {
 	struct nf_conntrack_tuple tuple;
 };
 
-struct ip_ct_tcp_state {
-	__u8 flags;
-};
-
 struct ip_ct_tcp {
-	struct ip_ct_tcp_state seen[2];
 	__u8 state;
 };
 

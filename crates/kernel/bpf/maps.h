@@ -10,7 +10,7 @@ struct address {
 };
 
 /* How far a connection has come. */
-enum stage { TCP_OPEN, TCP_HALF_CLOSED, TCP_CLOSED, UDP_ANSWERED, STAGES, NOT_CARRIED = STAGES };
+enum stage { TCP_OPEN, TCP_HALF_CLOSED, UDP_ANSWERED, STAGES, NOT_CARRIED = STAGES };
 
 struct timeout {
 	__u32 milliseconds;

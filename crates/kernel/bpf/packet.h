@@ -8,7 +8,6 @@
 #define ECN_MASK 3
 #define ECN_CE 3
 #define TCP_FIN_SYN_RST_ACK 0x17
-#define TCP_SYN 0x02
 #define TCP_ACK 0x10
 #define TCP_HLEN 20
 
@@ -27,8 +26,8 @@ struct packet {
 	__u32 wire_length;
 	__u8 protocol;
 	__u8 ecn;
-	/* Those of TCP_FIN_SYN_RST_ACK. A UDP packet has TCP_ACK, as all that neither opens nor closes. */
-	__u8 flags;
+	/* TCP with SYN, FIN or RST, which conntrack must see. */
+	bool opens_or_closes;
 };
 
 static __always_inline __u32 ip_hlen(bool v6)
@@ -114,7 +113,7 @@ static __always_inline bool parse(struct __sk_buff *skb, __u32 at, bool v6, stru
 		length = bpf_ntohs(ip->tot_len);
 	}
 	packet->ends.ports = *(__be32 *)(header + ip_hlen(v6));
-	packet->flags = TCP_ACK;
+	packet->opens_or_closes = false;
 	if (at + length > skb->len)
 		return false;
 
@@ -123,7 +122,7 @@ static __always_inline bool parse(struct __sk_buff *skb, __u32 at, bool v6, stru
 
 		if (!tcp)
 			return false;
-		packet->flags = tcp[13] & TCP_FIN_SYN_RST_ACK;
+		packet->opens_or_closes = (tcp[13] & TCP_FIN_SYN_RST_ACK) != TCP_ACK;
 		transport_hlen = (tcp[12] >> 4) * 4;
 	} else if (packet->protocol != IPPROTO_UDP) {
 		return false;

@@ -71,7 +71,6 @@ pub(super) fn config(
         &words(&[if uplink.ethernet { uplink.index } else { 0 }, tunnel, EPOCH_MASK, epoch_stamp(epoch)]),
         &timeout(sysctls, "netfilter/nf_conntrack_tcp_timeout_established")?,
         &timeout(sysctls, "netfilter/nf_conntrack_tcp_timeout_close_wait")?,
-        &timeout(sysctls, "netfilter/nf_conntrack_tcp_timeout_time_wait")?,
         &timeout(sysctls, "netfilter/nf_conntrack_udp_timeout_stream")?,
         &words(&decap.0),
         &(TUNNEL_VNI << 8).to_be_bytes(),

@@ -131,7 +131,7 @@ fn conntrack_sees_a_connection_close_and_a_reset_arrives_after_3_gib() {
         transfer(&pair, 1 << 20);
         let closed = port(&pair.0);
         drop(pair);
-        eventually("its end", || (seconds_left(&entry(lab, Protocol::Tcp, closed)) <= 120).then_some(()));
+        eventually("TIME_WAIT", || entry(lab, Protocol::Tcp, closed).contains("TIME_WAIT").then_some(()));
 
         let (mut near, mut far) = connect();
         let (blocks, mut block) = (3 << 10, vec![0; 1 << 20]);
