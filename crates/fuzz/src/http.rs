@@ -206,7 +206,9 @@ pub fn response(bytes: &[u8]) -> bool {
         assert!(whole == cut || bytes.len() > SMALL, "{whole:?}, but in pieces {cut:?}");
         let (near, far) = duplex(usize::MAX);
         let (direct, ()) = tokio::join!(fetch(near, request()), answer_raw(far, vec![bytes.into()]));
-        assert!(whole.is_none() || whole == direct, "{whole:?}, but hyper reads {direct:?}");
+        // A line may end in a bare LF (RFC 9112, 2.2), which hyper refuses among trailers.
+        let lenient = direct.is_none() && bytes.windows(2).any(|it| it[0] != b'\r' && it[1] == b'\n');
+        assert!(whole.is_none() || whole == direct || lenient, "{whole:?}, but hyper reads {direct:?}");
         whole.is_some()
     })
 }

@@ -4,7 +4,8 @@ use super::{Input, Manifest, large, parse};
 
 /// A file says the same whether it is read whole or in pieces, and however its lines end.
 pub fn pieces(bytes: &[u8]) -> bool {
-    let text = String::from_utf8_lossy(bytes);
+    // Within a string, a byte order mark is dropped from YAML and kept in a piece of JSON.
+    let text = String::from_utf8_lossy(bytes).replace('\u{feff}', "");
     let summary = |manifests: Vec<Manifest>| {
         Vec::from_iter(manifests.into_iter().map(|it| (it.root().json(), it.group, it.kind)))
     };

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::tree::{self, Node};
-use super::{Errors, Input, Manifest, Origin, Result, parse, unpack};
+use super::{Errors, Field, Input, Manifest, Origin, Result, parse, unpack};
 
 /// A smaller file is read whole.
 const LARGE: usize = 2 << 20;
@@ -160,8 +160,15 @@ fn list_in(documents: &str, size: usize) -> Option<(&str, &str, &str)> {
     let items = items.trim_start_matches([' ', '\r', '\n']);
     let is_item = |line: &&str| line.starts_with([' ', '-', '#', '\r', '\n']);
     let length = items.split_inclusive('\n').take_while(is_item).map(str::len).sum();
-    let at_margin = list[..list.len() - items.len()].ends_with('\n');
-    (list.len() > size && at_margin && items.starts_with("- ")).then(|| (before, kind, &items[..length]))
+    let (head, (items, tail)) = (&list[..list.len() - items.len()], items.split_at(length));
+    let fits = list.len() > size && head.ends_with('\n') && items.starts_with("- ");
+    (fits && is_empty_list(&[head, tail].concat())).then_some((before, kind, items))
+}
+
+/// What lies around a list's items is in no piece, so it must hold no object, as a second dump would.
+fn is_empty_list(text: &str) -> bool {
+    let file = Arc::from("");
+    matches!(tree::documents(&file, text).as_deref(), Ok([list]) if !Field::root(&file, list).has("items"))
 }
 
 /// Into parts of at least `size` bytes, each but the first starting with the line that `marker` begins.
@@ -209,6 +216,23 @@ mod tests {
             .unwrap();
             assert!(read.len() >= count && read.into_iter().eq(parse(&inputs).unwrap().iter().map(summary)));
         }
+    }
+
+    #[test]
+    fn nothing_behind_a_large_list_is_lost() {
+        let item = format!("- kind: Pod\n  note: {}\n", "x".repeat(10_000));
+        let list = format!("items:\n{}kind: List\n", item.repeat(250));
+        let count = |rest: &str| {
+            let mut count = 0;
+            let take = |_| {
+                count += 1;
+                Ok(())
+            };
+            for_each(&[Input::new("dump", format!("{list}{rest}"))], take).map(|()| count)
+        };
+        assert_eq!(count("...\n{kind: Service}\n"), Ok(251));
+        let appended = count("items:\n- kind: Service\nkind: List\n").unwrap_err().to_string();
+        assert!(appended.contains("duplicate"), "{appended}");
     }
 
     #[test]
