@@ -13,6 +13,7 @@ use nix::sys::socket::{setsockopt, sockopt};
 use podwire_model::Mac;
 use podwire_model::host::{POD_LINK_GROUP, is_tunnel};
 
+use super::qdisc::Bucket;
 use super::{Address, Link, Neighbour, Route, Rtnl, neighbour};
 use crate::{Context, Result};
 
@@ -48,6 +49,8 @@ pub struct Monitor {
     rtnl: Rtnl,
     pod_links: HashMap<u32, PodLink>,
     tunnels: HashSet<u32>,
+    /// As last announced. The kernel also announces a bucket that someone merely asks for, as each inspection does.
+    buckets: HashMap<u32, Bucket>,
 }
 
 /// As last announced, since the kernel does not say what an announcement changes.
@@ -69,8 +72,8 @@ struct Findings {
 impl Monitor {
     pub fn open() -> Result<Monitor> {
         let socket = subscribe(&GROUPS).trying_to("watch links and routes")?;
-        let (pod_links, tunnels) = Default::default();
-        let mut monitor = Monitor { socket, rtnl: Rtnl::open()?, pod_links, tunnels };
+        let (pod_links, tunnels, buckets) = Default::default();
+        let mut monitor = Monitor { socket, rtnl: Rtnl::open()?, pod_links, tunnels, buckets };
         monitor.list_links()?;
         Ok(monitor)
     }
@@ -110,6 +113,7 @@ impl Monitor {
         }
         if overrun {
             let known = std::mem::take(&mut self.pod_links);
+            self.buckets.clear();
             self.list_links()?;
             findings.gone.extend(known.keys().filter(|link| !self.pod_links.contains_key(link)));
             findings.changed = true;
@@ -146,6 +150,7 @@ impl Monitor {
             }
             RTM_DELLINK => Link::parse(payload).is_some_and(|link| {
                 self.tunnels.remove(&link.index);
+                self.buckets.remove(&link.index);
                 let of_pod = self.pod_links.remove(&link.index).is_some();
                 findings.gone.extend(of_pod.then_some(link.index));
                 !of_pod
@@ -181,13 +186,31 @@ impl Monitor {
                 unicast && self.tunnels.contains(&link)
             }),
             RTM_NEWQDISC | RTM_DELQDISC | RTM_NEWTFILTER | RTM_DELTFILTER => {
-                findings.diminished.extend(disturbed_by_tc(kind, payload));
+                findings.diminished.extend(self.disturbed_by_tc(kind, payload));
                 false
             }
             RTM_NEWNETCONF => concerns_forwarding(payload),
             _ => false,
         };
         findings.changed |= changed;
+    }
+
+    /// The link, unless its bucket is as it was, or it only got the fast path or the qdisc for that, as every new pod's does.
+    fn disturbed_by_tc(&mut self, kind: u16, payload: &[u8]) -> Option<u32> {
+        let header = TcHeader::parse(payload).ok()?;
+        let link = header.index as u32;
+        let ordinary = match kind {
+            RTM_NEWQDISC | RTM_DELQDISC if header.parent == TcHandle::ROOT => {
+                let before = self.buckets.remove(&link);
+                let now = Bucket::parse(payload).filter(|_| kind == RTM_NEWQDISC);
+                self.buckets.extend(now.map(|bucket| (link, bucket)));
+                now.is_some() && now == before
+            }
+            RTM_NEWQDISC => header.parent == TcHandle::CLSACT,
+            RTM_NEWTFILTER => payload.windows(OWN_PROGRAM.len()).any(|bytes| bytes == OWN_PROGRAM),
+            _ => false,
+        };
+        (!ordinary).then_some(link)
     }
 
     fn link_changed(&mut self, link: &Link, payload: &[u8], findings: &mut Findings) -> bool {
@@ -215,17 +238,6 @@ pub(crate) fn messages(mut datagram: &[u8]) -> impl Iterator<Item = NetlinkBuffe
         datagram = datagram.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
         Some(message)
     })
-}
-
-/// The link, unless it only got the fast path or the qdisc for that, as every new pod's does.
-fn disturbed_by_tc(kind: u16, payload: &[u8]) -> Option<u32> {
-    let header = TcHeader::parse(payload).ok()?;
-    let ordinary = match kind {
-        RTM_NEWQDISC => header.parent == TcHandle::CLSACT,
-        RTM_NEWTFILTER => payload.windows(OWN_PROGRAM.len()).any(|bytes| bytes == OWN_PROGRAM),
-        _ => false,
-    };
-    (!ordinary).then_some(header.index as u32)
 }
 
 /// Whether a change is to `conf/all`, or stops a link's IPv4 forwarding. Every new link announces its values.

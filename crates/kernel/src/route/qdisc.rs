@@ -72,7 +72,7 @@ impl Bucket {
         options.map(|(kind, value)| TcOption::Other(DefaultNla::new(kind, value))).into()
     }
 
-    fn parse(payload: &[u8]) -> Option<Bucket> {
+    pub(super) fn parse(payload: &[u8]) -> Option<Bucket> {
         let attributes = payload.get(HEADER_BYTES..)?;
         attribute(attributes, TCA_KIND)
             .filter(|kind| kind.strip_suffix(b"\0") == Some(BUCKET_KIND.as_bytes()))?;

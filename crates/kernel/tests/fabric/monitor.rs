@@ -4,7 +4,9 @@ use std::sync::mpsc;
 use std::thread;
 
 use podwire_kernel::route::{Monitor, Notice};
+use podwire_kernel::shaping;
 use podwire_model::Family::{self, V4};
+use podwire_model::capabilities::{Bandwidth, Limit};
 
 use crate::support::{Node, PATIENCE, pair};
 
@@ -71,4 +73,25 @@ fn f34_f35_damage_is_noticed() {
         assert_eq!(notices(&mut node, |node| _ = node.sh(damage)), [Notice::Changed]);
         node.apply();
     }
+}
+
+/// Or each inspection of a node with a bandwidth limit would start the next.
+#[test]
+fn looking_at_a_token_bucket_is_no_damage_and_changing_it_is() {
+    let [mut node, _peer] = quiet_node();
+    let _pods = [node.add_pod(), node.add_pod()];
+    node.sh("for link in $(ip -brief link | sed 's/[@ ].*//'); do ip link show $link; done");
+    let link = node.rtnl.link("pod2").unwrap();
+    let limit = Limit { bits_per_second: 10_000_000, burst_bits: 1_000_000 };
+    let bandwidth = Bandwidth { ingress: Some(limit), egress: None, chained: false };
+    let mut monitor = node.netns.run(Monitor::open).unwrap().unwrap();
+    shaping::apply(&mut node.rtnl, &link, "unused", bandwidth).unwrap();
+    assert_eq!(monitor.wait().unwrap(), [Notice::Changed]);
+
+    assert_eq!(shaping::differences(&mut node.rtnl, &link, "unused", bandwidth).unwrap(), [""; 0]);
+    node.sh("ip link delete pod3");
+    assert_eq!(monitor.wait().unwrap(), [Notice::PodLinkGone(node.pods[1].link_index)]);
+
+    node.sh("tc qdisc change dev pod2 root tbf rate 1gbit burst 1m limit 1m");
+    assert_eq!(monitor.wait().unwrap(), [Notice::Changed]);
 }

@@ -88,7 +88,10 @@ impl Reconciler {
         self.faults.set(fine, None::<String>);
         self.faults.set(failed, &outcome.errors);
 
-        let is_repair = std::mem::replace(&mut self.fabric_written, true);
+        // What had failed and now succeeds is no other program's doing.
+        let caught_up =
+            std::mem::replace(&mut self.fabric_errors, outcome.errors.len()) > outcome.errors.len();
+        let is_repair = std::mem::replace(&mut self.fabric_written, true) && !caught_up;
         let summary = match outcome.changes.split_at(outcome.changes.len().min(NAMED_CHANGES)) {
             ([], _) => return,
             (all, []) => all.join(", "),

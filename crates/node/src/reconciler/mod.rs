@@ -110,6 +110,8 @@ pub(crate) struct Reconciler {
     fabric: Option<Fabric>,
     /// It has not changed since it was written, so a difference is another program's doing.
     fabric_written: bool,
+    /// How many parts of the fabric could not be written the last time.
+    fabric_errors: usize,
     /// The tunnel device's index.
     tunnel: Option<u32>,
     pods: Vec<Attachment>,
@@ -171,6 +173,7 @@ impl Reconciler {
             next_rules_sync: Instant::now(),
             fabric: None,
             fabric_written: false,
+            fabric_errors: 0,
             tunnel: None,
             pods: Vec::new(),
             pods_known: false,
