@@ -127,7 +127,9 @@ impl<'a> Reflector<'a> {
         } else {
             self.outlet.health(&self.feed, Some(error.to_string())).await;
             // A namespace that is deleted takes its Role with it, and must not keep the others from being served.
+            // A Role that is only late has come by the time that the pauses are at their longest.
             if self.secrets.is_some()
+                && self.backoff == self.api.pace.longest_backoff
                 && !self.feed.namespace().is_empty()
                 && matches!(error, Error::Forbidden(_))
             {
