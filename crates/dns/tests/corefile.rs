@@ -75,8 +75,8 @@ fn errors_name_the_line_and_the_cause() {
         (". {\n log \"x\n}", "line 2: this quote is never closed"),
         (&"a {\n".repeat(100_000), "line 9: blocks are nested deeper than the limit of 8"),
         ("(a) {\nimport a\nimport a\n}\n. {\nimport a\n}", "does a snippet import itself?"),
-        (&format!("{}{{\n{}}}", "a ".repeat(500), "kubernetes\n".repeat(90_000)), "line 3: blocks and their"),
-        (&format!(". {{\nhosts x {}\n}}", "a ".repeat(90_000)), "more zones than the limit of 1024"),
+        (&format!("{}{{\n{}}}", "a ".repeat(500), "kubernetes\n".repeat(90_000)), "line 9: blocks and their"),
+        (&format!(". {{\nhosts x {}\n}}", "a ".repeat(90_000)), "more zones than the limit of 4096"),
     ] {
         let error = import(text).unwrap_err().to_string();
         assert!(error.contains(expected), "{error}");

@@ -14,7 +14,7 @@ use self::syntax::Directive;
 use crate::wire::Domain;
 
 /// A zone counts once for its block, and once for each plugin that looks at it.
-const MAX_ZONES: usize = 1024;
+const MAX_ZONES: usize = 4096;
 /// Of what snippets add. It also ends a snippet that imports itself.
 const MAX_EXPANDED_BYTES: usize = 1 << 20;
 
