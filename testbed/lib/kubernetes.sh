@@ -70,14 +70,16 @@ pod_cidr_flags() {
 }
 
 finish_control_plane() {
-    local allocation
+    local allocation grace=50s
+    # What is restarted on a busy machine may be slow to return. Past the grace, its pods would leave their Services.
+    if $QUICK_RESTARTS; then grace=10m; fi
     mapfile -t allocation < <(pod_cidr_flags)
     wait_for 120 "the API server" on control curl -fsS -m 2 --cacert "$PKI/ca.crt" "https://$API_HOST:$API_PORT/readyz"
     start_daemon control kube-controller-manager kube-controller-manager \
         --kubeconfig="$PKI/controller-manager.conf" --leader-elect=false --secure-port=0 \
         --use-service-account-credentials --root-ca-file="$PKI/ca.crt" \
         --service-account-private-key-file="$PKI/service-accounts.key" \
-        "${allocation[@]}" \
+        "${allocation[@]}" --node-monitor-grace-period="$grace" \
         --service-cluster-ip-range="$(families "$SERVICE_CIDR4" "$SERVICE_CIDR6")" \
         --kube-api-qps=200 --kube-api-burst=400
     start_daemon control kube-scheduler kube-scheduler \
