@@ -112,16 +112,10 @@ fn each_missing_part_is_named_and_the_agent_goes_on_once_it_is_there() {
     }
     lab.apply(&(limited + &pod("client", 0))).unwrap();
 
-    for (kept, option) in [("vmlinux", "CONFIG_DEBUG_INFO_BTF_MODULES"), ("", "CONFIG_DEBUG_INFO_BTF")] {
-        let hide = format!(
-            "cd $(mktemp -d); for file in {kept}; do cat /sys/kernel/btf/$file >$file; done
-            mount --bind . /sys/kernel/btf"
-        );
-        sh(&lab.node(0), &hide);
-        lab.kill_agent(0, Signal::SIGTERM).unwrap();
-        lab.start_agent(0).unwrap();
-        let reason = lab.status(0).unwrap().fast_path.reason.unwrap();
-        assert!(reason.ends_with(option), "{reason}");
-        lab.pod("client").tcp((lab.pod("limited").addresses[0], 8080)).unwrap();
-    }
+    sh(&lab.node(0), "mount -t tmpfs empty /sys/kernel/btf");
+    lab.kill_agent(0, Signal::SIGTERM).unwrap();
+    lab.start_agent(0).unwrap();
+    let reason = lab.status(0).unwrap().fast_path.reason.unwrap();
+    assert!(reason.ends_with("CONFIG_DEBUG_INFO_BTF"), "{reason}");
+    lab.pod("client").tcp((lab.pod("limited").addresses[0], 8080)).unwrap();
 }

@@ -166,7 +166,13 @@ fn segmented_datagrams(client: &Host, service: SocketAddr, server: &Host) {
     far.send_to(b"hello", far.recv_from(&mut buffer).unwrap().1).unwrap();
     near.recv(&mut buffer).unwrap();
     setsockopt(&near, sockopt::UdpGsoSegment, &1000).unwrap();
-    near.send_to(&[[1; 1000], [2; 1000], [3; 1000]].concat(), service).unwrap();
+    let datagrams = [[1; 1000], [2; 1000], [3; 1000]];
+    if let Err(error) = near.send_to(&datagrams.concat(), service) {
+        // Older kernels segment only for a device that does checksums, and the sender must then do it.
+        assert_eq!(error.raw_os_error(), Some(nix::libc::EIO));
+        assert!(sh(client, "ethtool -k eth0").contains("tx-checksumming: off"));
+        datagrams.iter().for_each(|datagram| _ = near.send_to(datagram, service).unwrap());
+    }
     for fill in 1..=3 {
         let length = far.recv(&mut buffer).unwrap();
         assert_eq!(buffer[..length], [fill; 1000]);

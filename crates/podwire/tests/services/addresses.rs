@@ -152,10 +152,15 @@ fn svc_1_an_sctp_association_is_translated() {
             {
                 let init = sctp_init(to.port());
                 open(&from).send_to(&init, &SocketAddr::new(to.ip(), 0).into()).unwrap();
-                let mut packet = [0; 128];
-                let length = (&backend).read(&mut packet).unwrap();
-                let arrived = &packet[length - init.len()..length];
-                assert_eq!((&arrived[2..4], &arrived[12..]), (&3868_u16.to_be_bytes()[..], &init[12..]));
+                // A kernel with SCTP sockets answers it, and then aborts what the answer starts.
+                let port = loop {
+                    let mut packet = [0; 128];
+                    let length = (&backend).read(&mut packet).unwrap();
+                    if packet[..length].ends_with(&init[12..]) {
+                        break [2, 3].map(|at| packet[length - init.len() + at]);
+                    }
+                };
+                assert_eq!(u16::from_be_bytes(port), 3868);
             }
             talk(&lab.pod("client"), Tcp, cluster_ip(lab, "web", family));
         }
