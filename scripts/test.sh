@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # ./dev test
 
-# Each starts a cluster of its own.
-CLUSTER_TESTS=(cluster http migration pools routed controller drop_in chaos)
+# Each program starts a cluster of its own. A cluster mostly waits, so these queues, of about equal length, run side by side.
+CLUSTER_QUEUES=("cluster" "http migration pools routed" "drop_in controller chaos")
 # Each boots a guest of its own. The first two run nowhere else.
 KERNEL_TESTS=(guest missing_modules rules fabric datapath services policy flows capabilities cni http_policy layer2)
 
@@ -27,7 +27,7 @@ lint() {
         rustup component add rustfmt clippy
     fi
     cargo fmt --all --check
-    shellcheck --external-sources --check-sourced dev .ci/run scripts/{as-root,check-faults,check-layers,image,install-packages} \
+    shellcheck --external-sources --check-sourced dev .ci/run scripts/{as-root,chart,check-faults,check-layers,image,install-packages} \
         scripts/guest* scripts/instrument testbed/{cluster,flannel} testbed/lib/host-init
     scripts/check-layers
     scripts/check-faults
@@ -79,24 +79,27 @@ test_chaos() {
 
 test_cluster() {
     prepare_cluster_tests
-    [[ ${PODWIRE_FROM_IMAGE:-} ]] || build_variant
-    cargo_test --features podwire-e2e/cluster --no-run "${CLUSTER_TESTS[@]/#/--test=}"
-    # Two at a time, because a cluster mostly waits. The first takes as long as all others together.
-    local first program failed=0
-    cluster_program "${CLUSTER_TESTS[0]}" "$@" &
-    first=$!
-    for program in "${CLUSTER_TESTS[@]:1}"; do cluster_program "$program" "$@" || failed=1; done
-    wait "$first" || failed=1
+    local programs queue job jobs=() failed=0
+    read -ra programs <<<"${CLUSTER_QUEUES[*]}"
+    cargo_test --features podwire-e2e/cluster --no-run "${programs[@]/#/--test=}"
+    for queue in "${CLUSTER_QUEUES[@]}"; do
+        cluster_queue "$queue" "$@" &
+        jobs+=($!)
+    done
+    for job in "${jobs[@]}"; do wait "$job" || failed=1; done
     return "$failed"
 }
 
-# cluster_program NAME [FILTER]: prints all at its end, so that two do not mix their lines.
-cluster_program() {
-    local output status=0
-    say "starting the cluster tests '$1'"
-    output=$(cargo_test --features podwire-e2e/cluster --test "$1" -- "${@:2}" 2>&1) || status=$?
-    echo "$output"
-    return "$status"
+# cluster_queue NAMES [FILTER]: prints each program's lines at its end, so that queues do not mix theirs.
+cluster_queue() {
+    local program output failed=0
+    for program in $1; do
+        [[ $program != chaos || ${PODWIRE_FROM_IMAGE:-} ]] || build_variant
+        say "starting the cluster tests '$program'"
+        output=$(cargo_test --features podwire-e2e/cluster --test "$program" -- "${@:2}" 2>&1) || failed=1
+        echo "$output"
+    done
+    return "$failed"
 }
 
 # test_kernel [FILTER]: FILTER may also be the name of one program.
