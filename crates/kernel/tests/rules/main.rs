@@ -263,6 +263,9 @@ fn rule_handles() -> String {
 fn the_verifier_accepts_the_fast_path() {
     tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG).with_test_writer().init();
     in_new_namespace(|| {
+        // As in the agent, the rules have the kernel load conntrack.
+        let tables = example();
+        Rules::open().unwrap().sync(&layout(&tables), &tables, &[]).unwrap();
         assert_eq!(FastPath::load(DecapFlags::of_this_kernel()).unwrap().counters().unwrap().total(), 0)
     });
 }
