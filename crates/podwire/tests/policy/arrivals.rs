@@ -166,10 +166,11 @@ fn f27_the_next_pod_at_an_address_has_neither_the_last_ones_rights_nor_its_conne
 #[test]
 fn f26_a_flow_that_knocks_while_a_pod_is_wired_gets_no_pass() {
     let lab = one_lab(&[pod("job", 0), pod("near", 0), pod("far", 1), deny_all("job")]);
-    for number in 0..6 {
+    // All at once, because a sandbox is named after its descriptor, which a later one would get again.
+    let sandboxes = [(); 6].map(|()| Sandbox::new(&lab, "job"));
+    for (number, sandbox) in (0..).zip(&sandboxes) {
         let intruder = udp_socket(&lab.pod(["near", "far"][number as usize % 2]), V4);
         let address = podwire_model::addr::offset(lab.pod("job").address(V4), 20 + number);
-        let sandbox = Sandbox::new(&lab, "job");
         let job = std::thread::scope(|scope| {
             let starting = scope.spawn(|| sandbox.start(Some(address), 5000));
             while !starting.is_finished() {
