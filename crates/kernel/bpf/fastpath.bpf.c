@@ -44,7 +44,7 @@ static __always_inline bool is_genuine(const struct __sk_buff *skb, enum origin 
 	return !route || route->way == WAY_DIRECT;
 }
 
-/* Asks the routing table. False unless the packet fits and leaves by the uplink. */
+/* Asks the routing table. False unless the packet fits and leaves by the uplink, to a known neighbour. */
 static __always_inline bool find_next_hop(struct __sk_buff *skb, const struct config *config, const struct ends *ends,
 					  __u8 protocol, __u32 length, bool v6, struct address *next_hop)
 {
@@ -93,7 +93,11 @@ static __always_inline int wrap(struct __sk_buff *skb, const struct config *conf
 	__u32 hash = bpf_get_hash_recalc(skb);
 	struct address next_hop = route->via;
 
-	if (route->way == WAY_TUNNEL_ROUTED) {
+	/*
+	 * The stack's packet may still hold its route into the tunnel. If it had to wait for ARP, the kernel
+	 * would then address it to that route's neighbour. The lookup fails where it would have to wait.
+	 */
+	if (route->way == WAY_TUNNEL_ROUTED || !to) {
 		struct ends outer = {config->tunnel_address, route->via, {{hash, config->tunnel_port}}};
 		__u32 length = packet->wire_length + overhead(outer_v6);
 

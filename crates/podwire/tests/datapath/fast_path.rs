@@ -75,6 +75,23 @@ fn f08_a_packet_too_big_for_the_peer_is_answered_by_icmp_and_then_fragmented() {
 }
 
 #[test]
+fn a_packet_waits_for_the_next_hops_address() {
+    fast_and_slow(three_pods, |lab| {
+        let forget = || lab.nodes().iter().for_each(|node| drop(sh(node, "ip neighbour flush dev eth0")));
+        for family in Family::BOTH {
+            for client in [lab.pod("client"), lab.node(0)] {
+                // UDP repeats nothing. The first datagram passes the stack, and the last does not.
+                let flow = client.connect(Protocol::Udp, (lab.pod("far").address(family), 8080)).unwrap();
+                for number in 1..=3 {
+                    forget();
+                    flow.ask().unwrap_or_else(|why| panic!("{client:?}, {family}, datagram {number}: {why}"));
+                }
+            }
+        }
+    });
+}
+
+#[test]
 fn only_a_connection_stamped_with_the_epoch_is_carried() {
     let lab = three_pods(Settings::default()).start().unwrap();
     // Another epoch, and some bits of another program's.
