@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
+use std::{fmt, io};
 
 use nix::libc::{EACCES, EEXIST};
 use podwire_kernel::fabric::{pod_neighbours, pod_route, shut_other_family};
@@ -62,19 +63,25 @@ pub fn connect(
 
 /// Waits for what the kernel finishes in the background, so that the pod's first packet is answered.
 pub fn settle(host: &mut Rtnl, pod: &mut Sandbox, attachment: &Attachment) -> Result<()> {
-    // The end that went up first sends nothing until its carrier is noticed, which asking for it brings about.
-    host.link_at(attachment.link_index)?;
+    // The end that went up first sends nothing until its carrier is noticed. From Linux 6.8, asking brings that about.
+    wait_for(format_args!("see a carrier on {}", attachment.link), || {
+        Ok(host.nature(attachment.link_index)?.running)
+    })?;
     // Even without duplicate detection, an IPv6 address gets its `local` route from a worker.
-    let mut pauses = Backoff::until(Instant::now() + SETTLING_PATIENCE, Duration::from_millis(5));
     for &address in attachment.addresses.iter().filter(|address| address.is_ipv6()) {
         let delivers = |route: &Route| route.kind == RouteKind::Local && route.destination == address.into();
-        while !pod.rtnl.routes()?.iter().any(delivers) {
-            if !pauses.pause() {
-                return Err(Error::new(
-                    format_args!("see {address} become usable"),
-                    std::io::ErrorKind::TimedOut,
-                ));
-            }
+        wait_for(format_args!("see {address} become usable"), || {
+            Ok(pod.rtnl.routes()?.iter().any(delivers))
+        })?;
+    }
+    Ok(())
+}
+
+fn wait_for(purpose: fmt::Arguments, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
+    let mut pauses = Backoff::until(Instant::now() + SETTLING_PATIENCE, Duration::from_millis(5));
+    while !is_done()? {
+        if !pauses.pause() {
+            return Err(Error::new(purpose, io::ErrorKind::TimedOut));
         }
     }
     Ok(())
