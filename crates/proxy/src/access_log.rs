@@ -70,14 +70,25 @@ impl Line {
     }
 }
 
-fn quote(mut text: &[u8], line: &mut Vec<u8>) {
+fn quote(text: &[u8], line: &mut Vec<u8>) {
+    // A table, since every byte of every request's line is looked up.
+    const ESCAPED: [bool; 256] = {
+        let (mut escaped, mut byte) = ([true; 256], b' ');
+        while byte < 0x7f {
+            escaped[byte as usize] = matches!(byte, b'"' | b'\\');
+            byte += 1;
+        }
+        escaped
+    };
+    let is_escaped = |byte: &u8| ESCAPED[usize::from(*byte)];
     line.push(b'"');
-    while let Some(at) = text.iter().position(|byte| matches!(byte, ..b' ' | b'"' | b'\\' | 0x7f..)) {
-        line.extend_from_slice(&text[..at]);
-        let _ = write!(line, "\\u{:04x}", text[at]);
-        text = &text[at + 1..];
+    if text.iter().fold(false, |any, byte| any | is_escaped(byte)) {
+        for byte in text {
+            if is_escaped(byte) { _ = write!(line, "\\u{byte:04x}") } else { line.push(*byte) }
+        }
+    } else {
+        line.extend_from_slice(text);
     }
-    line.extend_from_slice(text);
     line.push(b'"');
 }
 

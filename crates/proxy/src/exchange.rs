@@ -58,18 +58,19 @@ pub(crate) fn handle(
 
 async fn respond(
     worker: &Worker,
-    client: &Client,
+    client: &Rc<Client>,
     request: &mut Inbound,
     record: &mut Record,
 ) -> Result<Response<Body>, Failure> {
-    client.introduce(&mut request.headers);
-    record.identify(&request.headers);
+    let introduction = request.introduction.insert(client.introduce(&mut request.headers));
+    record.identify(introduction.request_id());
     // A request holds on to its route but not to the tables, of which there would be many versions.
     let route = worker.tables().route(&client.listener.door, request).cloned();
     let Some(mut route) = route else { return Ok(answer(StatusCode::NOT_FOUND)) };
     record.route = Some(route.clone());
 
     if Filters::wanted(&route, client) {
+        request.gather_headers();
         let tables = worker.tables();
         let visit = Visit { worker, tables: &tables, route: &route, client, request };
         let passage = match Box::pin(worker.shared.filters.on_request(visit)).await {
@@ -104,7 +105,10 @@ async fn forward(
     let Some(Share { backend: Some(backend), protocol, .. }) = worker.balancer.share(shares) else {
         return Ok(answer(StatusCode::INTERNAL_SERVER_ERROR));
     };
-    edit(&mut request.headers, &route.request_headers);
+    if route.request_headers != HeaderEdits::default() {
+        request.gather_headers();
+        edit(&mut request.headers, &route.request_headers);
+    }
     let choose = || {
         let tables = worker.tables();
         let endpoints = tables.backends.get(backend)?;

@@ -12,6 +12,7 @@ use podwire_model::Name;
 use podwire_model::http::{host_name, normalise};
 
 use crate::config::LARGEST_HEAD;
+use crate::forwarded::Introduction;
 use crate::hop;
 use crate::upload::Upload;
 
@@ -24,6 +25,8 @@ pub(crate) struct Inbound {
     pub target: Uri,
     /// With `Host`, unless an HTTP/1.0 client sent none, and without hop-by-hop headers.
     pub headers: HeaderMap,
+    /// Further headers, until [`Inbound::gather_headers`] moves them in.
+    pub introduction: Option<Introduction>,
     pub body: Option<Upload>,
     pub upgrade: Option<Box<Upgrade>>,
     pub takes_trailers: bool,
@@ -70,13 +73,38 @@ impl Inbound {
         if version == Version::HTTP_2 {
             join_cookies(&mut headers);
         }
-        Ok(Inbound { method, target: target(uri)?, headers, body, upgrade, takes_trailers, host })
+        Ok(Inbound {
+            method,
+            target: target(uri)?,
+            headers,
+            introduction: None,
+            body,
+            upgrade,
+            takes_trailers,
+            host,
+        })
     }
 
     /// A request of the proxy's own.
     pub fn bodiless(method: Method, target: Uri, headers: HeaderMap) -> Inbound {
         let host = Name::default();
-        Inbound { method, target, headers, body: None, upgrade: None, takes_trailers: false, host }
+        Inbound {
+            method,
+            target,
+            headers,
+            introduction: None,
+            body: None,
+            upgrade: None,
+            takes_trailers: false,
+            host,
+        }
+    }
+
+    /// For whoever reads or changes `headers`.
+    pub fn gather_headers(&mut self) {
+        if let Some(introduction) = self.introduction.take() {
+            introduction.add_to(&mut self.headers);
+        }
     }
 
     /// What `Content-Length` is to say. It comes from the body itself, never from a header's value.
@@ -112,7 +140,7 @@ impl podwire_model::http::Request for Inbound {
     }
 
     fn header(&self, name: &str) -> Option<&[u8]> {
-        self.headers.get(name).map(HeaderValue::as_bytes)
+        self.headers.get(name).map(HeaderValue::as_bytes).or_else(|| self.introduction.as_ref()?.get(name))
     }
 }
 

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use http::header::{HOST, USER_AGENT};
-use http::{HeaderMap, HeaderValue, Request, StatusCode, Version};
+use http::{HeaderValue, Request, StatusCode, Version};
 use podwire_model::Kind;
 use podwire_model::http::Route;
 
 use crate::access_log::Line;
 use crate::filters::Passage;
-use crate::forwarded::{Client, REQUEST_ID};
+use crate::forwarded::Client;
 use crate::upstream::Failure;
 use crate::worker::Worker;
 
@@ -50,9 +50,9 @@ impl Record {
         })
     }
 
-    pub fn identify(&mut self, headers: &HeaderMap) {
+    pub fn identify(&mut self, request_id: &[u8]) {
         if let Some(line) = &mut self.line {
-            line.text("id", headers.get(&REQUEST_ID).map_or(b"", HeaderValue::as_bytes));
+            line.text("id", request_id);
         }
     }
 }

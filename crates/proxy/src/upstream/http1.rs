@@ -18,6 +18,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use super::Failure;
 use super::decode::{self, Framing};
 use crate::config::BUFFER;
+use crate::forwarded::Introduction;
 use crate::inbound::Inbound;
 use crate::upload::Sending;
 
@@ -104,6 +105,10 @@ fn write_head(request: &Inbound, chunked: bool, out: &mut Vec<u8>) {
     for (name, value) in request.headers.iter().filter(|(name, _)| !is_framing(name)) {
         write_field(name, value.as_bytes(), out);
     }
+    for (name, value) in request.introduction.iter().flat_map(Introduction::fields) {
+        out.extend_from_slice(name.1.as_bytes());
+        write_value(value, out);
+    }
     if chunked {
         out.extend_from_slice(b"Transfer-Encoding: chunked\r\n");
     } else if let Some(length) = request.length() {
@@ -126,11 +131,15 @@ fn is_framing(name: &HeaderName) -> bool {
 
 /// With capitals, which careless servers depend on.
 fn write_field(name: &HeaderName, value: &[u8], out: &mut Vec<u8>) {
-    let mut last = b'-';
-    out.extend(name.as_str().bytes().map(|byte| match std::mem::replace(&mut last, byte) {
-        b'-' => byte.to_ascii_uppercase(),
-        _ => byte,
-    }));
+    let start = out.len();
+    out.extend_from_slice(name.as_str().as_bytes());
+    for word in out[start..].split_mut(|&byte| byte == b'-') {
+        word.iter_mut().take(1).for_each(u8::make_ascii_uppercase);
+    }
+    write_value(value, out);
+}
+
+fn write_value(value: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(b": ");
     out.extend_from_slice(value);
     out.extend_from_slice(b"\r\n");

@@ -102,6 +102,7 @@ impl Link {
                 relay(head.map(|()| Feed::Http1(exchange)), request, patience.read)
             }
             Link::Http2 { sender, tls, .. } => {
+                request.gather_headers();
                 let sent = sender.try_send_request(for_http2(request, *tls)?);
                 let sent = Box::pin(async { sent.await.map_err(classify) });
                 let response = await_head(sent, request.body.as_ref(), patience).await?;
