@@ -63,7 +63,8 @@ pub fn start(
         cluster.start(node, name, &[&pinned, program].concat())
     };
     let nginx = |node, name, core, http: &str| {
-        let config = write(&format!("{node}-{name}.conf"), &nginx_config(cluster.directory(), http))?;
+        let file = format!("{node}-{name}");
+        let config = write(&format!("{file}.conf"), &nginx_config(cluster.directory(), &file, http))?;
         run(node, name, core, &["nginx", "-e", "stderr", "-c", &config])
     };
 
@@ -105,11 +106,13 @@ pub fn start(
     ])
 }
 
-fn nginx_config(directory: &Path, http: &str) -> String {
+fn nginx_config(directory: &Path, name: &str, http: &str) -> String {
+    // nginx deletes this file when it ends, so /dev/null must not stand in for it.
+    let pid = directory.join(format!("{name}.pid"));
     let kinds = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
     let temporary = kinds.map(|kind| format!("{kind}_temp_path {}/{kind};\n", directory.display())).concat();
     format!(
-        "daemon off; master_process off; pid /dev/null; error_log stderr;
+        "daemon off; master_process off; pid {pid:?}; error_log stderr;
         events {{ worker_connections 1000; }}
         http {{ {temporary} keepalive_requests 1000000000; {http} }}"
     )
