@@ -14,7 +14,7 @@ use super::shared::Shared;
 /// The least wins.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Seniority {
-    /// Its default backend is meant for the hosts that it names, and serves others only if nothing else does.
+    /// It has no rule for the host, so its default backend or certificate serves only if nothing else does.
     pub stands_in: bool,
     created: i64,
     pub name: ObjectName,
@@ -70,7 +70,8 @@ impl Host {
 
     /// Says whether it has changed.
     pub fn settle_mode(&mut self) -> bool {
-        let mode = Mode { tls: !self.tls.is_empty(), patterns: !self.patterned.is_empty() };
+        let tls = self.tls.keys().any(|it| !it.stands_in);
+        let mode = Mode { tls, patterns: !self.patterned.is_empty() };
         mem::replace(&mut self.mode, mode) != mode
     }
 

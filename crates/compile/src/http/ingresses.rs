@@ -147,10 +147,13 @@ impl Ingresses {
                 host.patterned.insert(name.clone());
             }
         }
+        let ruled = BTreeSet::from_iter(ingress.rules.iter().map(|rule| &rule.host));
         for (host, secret) in certificates(ingress) {
+            let mut seniority = Seniority::of(ingress);
+            seniority.stands_in = !ruled.contains(host);
             let tls = &mut self.host_mut(host).tls;
-            tls.remove(&Seniority::of(ingress));
-            tls.extend(present.then(|| (Seniority::of(ingress), secret.cloned())));
+            tls.remove(&seniority);
+            tls.extend(present.then(|| (seniority, secret.cloned())));
         }
     }
 

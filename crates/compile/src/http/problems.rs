@@ -115,7 +115,7 @@ fn certificate(
     // One certificate is often copied into several namespaces.
     let winner = &host.certificate.as_ref().filter(|served| served.chain != own.chain)?.secret;
     let cause =
-        format!("{name} has the certificate of Secret {winner}, which an older Ingress names, not {secret}");
+        format!("{name} has the certificate of Secret {winner}, which another Ingress names, not {secret}");
     Some(problem(ingress, "CertificateShadowed", cause, "name one certificate for the host"))
 }
 

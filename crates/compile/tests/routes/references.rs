@@ -86,6 +86,20 @@ fn ing_7_9_a_host_has_the_oldest_certificate_that_exists() {
 }
 
 #[test]
+fn f32_a_tls_entry_without_a_rule_does_not_reconfigure_the_host() {
+    let tls = |hosts: &[&str], secret| json!({"tls": [{"hosts": hosts, "secretName": secret}]});
+    let tables = compile(&[
+        ingress("stray", 0, &["other Prefix / web"], tls(&["plain", "secure"], "stray")),
+        ingress("plain", 1, &["plain Prefix / web"], json!({})),
+        ingress("secure", 1, &["secure Prefix / web"], tls(&["secure"], "own")),
+        certificate("stray"),
+        certificate("own"),
+    ]);
+    assert!(!route(&tables, "plain/").unwrap().options.redirect_to_tls);
+    assert_eq!(tables.certificate(&Door::Ingress, "secure").unwrap().secret.name, "own");
+}
+
+#[test]
 fn ing_13_a_host_with_tls_redirects() {
     let tables = compile(&[
         ingress("tls", 0, &["a Prefix / web"], json!({"tls": [{"hosts": ["a"]}]})),

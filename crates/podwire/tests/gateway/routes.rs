@@ -110,6 +110,19 @@ fn a_route_with_no_open_rule_is_not_accepted_and_still_holds_its_requests() {
 }
 
 #[test]
+fn f32_a_broken_expression_closes_only_what_it_may_have_meant() {
+    for (text, shop) in
+        [("/img/.*(png|jpg", "a"), ("/img/(?!x)|/shop", "500"), ("/img/(?!x)[(]|/shop", "500")]
+    {
+        let cluster = Cluster::with(&format!(
+            "- {{kind: HTTPRoute, name: open, spec: {{rules: [{{backendRefs: [{{name: a, port: 80}}]}}]}}}}
+- {{kind: HTTPRoute, name: r, spec: {{rules: [{{matches: [{{path: {{type: RegularExpression, value: '{text}'}}}}]}}]}}}}"
+        ));
+        assert_eq!([cluster.ask("GET x/img/a.png"), cluster.ask("GET x/shop")], ["500", shop], "{text}");
+    }
+}
+
+#[test]
 fn gw_3_of_two_edits_of_one_header_the_first_counts() {
     let cluster = Cluster::with(
         "- {kind: HTTPRoute, name: r, spec: {rules: [{filters: [{type: RequestHeaderModifier,

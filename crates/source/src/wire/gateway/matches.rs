@@ -179,9 +179,25 @@ fn whole(field: &str, text: &str) -> Result<Pattern, Fault> {
     })
 }
 
+/// Whether it may have a `|` outside all groups. A parenthesis in a class or an escape may be no group.
+fn has_branches(text: &str) -> bool {
+    let (mut depth, mut in_doubt, mut last) = (0, false, ' ');
+    text.chars().any(|c| {
+        match c {
+            '(' | ')' if last == '\\' => in_doubt = true,
+            '[' | '#' => in_doubt = true,
+            '(' => depth += 1,
+            ')' => depth -= 1,
+            _ => {}
+        }
+        last = c;
+        c == '|' && (depth <= 0 || in_doubt)
+    })
+}
+
 /// The whole segments with which every path starts that this expression can have been meant for.
 fn certain_prefix(text: &str) -> &str {
-    let text = if text.contains('|') { "" } else { text.trim_start_matches('^') };
+    let text = if has_branches(text) { "" } else { text.trim_start_matches('^') };
     let end = text.find(|c: char| !c.is_ascii_alphanumeric() && !"/-_~".contains(c)).unwrap_or(text.len());
     let optional = usize::from(text[end..].starts_with(['?', '*', '{']));
     text[..end.saturating_sub(optional)].rsplit_once('/').map_or("", |(segments, _)| segments)
