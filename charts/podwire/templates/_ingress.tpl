@@ -51,7 +51,11 @@ podAnnotations: {}
 {{/* Those of them that go into the configuration file. */}}
 {{- define "podwire.ingressSettings" -}}
 {{- $values := include "podwire.ingressValues" . | fromJson }}
-{{- pick $values "enabled" "className" "takeOver" "updateStatus" "publishAddresses" "defaultCertificate" "hsts" "accessLog" | toJson }}
+{{- $settings := pick $values "enabled" "className" "takeOver" "updateStatus" "publishAddresses" "defaultCertificate" "hsts" "accessLog" }}
+{{- with include "podwire.secretNamespaces" . | fromJsonArray }}
+  {{- $_ := set $settings "secretNamespaces" . }}
+{{- end }}
+{{- toJson $settings }}
 {{- end }}
 
 {{/* The namespaces whose Secrets the ingress may read, as JSON. None stands for all. */}}

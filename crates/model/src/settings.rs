@@ -216,6 +216,9 @@ pub struct IngressSettings {
     pub access_log: bool,
     /// `NAMESPACE/NAME` of the Secret for hosts that have none. Without one, a self-signed certificate.
     pub default_certificate: Option<Name>,
+    /// Those of `podwire ingress --secret-namespace`, for `why` and `doctor`. Without any, all.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub secret_namespaces: Vec<Name>,
     /// Responses over TLS get `Strict-Transport-Security`.
     pub hsts: bool,
     /// Ingresses get the addresses that serve them. Off while another controller still does that.
@@ -232,6 +235,7 @@ impl Default for IngressSettings {
             take_over: Vec::new(),
             access_log: true,
             default_certificate: None,
+            secret_namespaces: Vec::new(),
             hsts: true,
             update_status: true,
             publish_addresses: Vec::new(),

@@ -113,10 +113,22 @@ impl<'a> Web<'a> {
     }
 
     fn certificate(&self, secret: &ObjectName) -> Option<&'a Certificate> {
-        self.cluster.http.secret(secret)?.certificate.as_ref()?.as_ref().ok()
+        let secret = self.cluster.http.secret(secret).filter(|_| self.barred(secret).is_none())?;
+        secret.certificate.as_ref()?.as_ref().ok()
+    }
+
+    /// To the proxy, a Secret that it may not read does not exist.
+    fn barred(&self, name: &ObjectName) -> Option<Trouble> {
+        self.cluster.settings.as_ref().filter(|it| !it.ingress.may_read(name))?;
+        let cause = format!("Secret {name} is outside ingress.secretNamespaces, so the proxy cannot read it");
+        let fix = Fix::words(format!("add {} to the chart's ingress.secretNamespaces", name.namespace));
+        Some(Trouble { certain: true, ..Trouble::new(Fault::SecretMissing, cause, fix) })
     }
 
     pub(super) fn unusable(&self, name: &ObjectName) -> Option<Trouble> {
+        if let Some(trouble) = self.barred(name) {
+            return Some(trouble);
+        }
         let Some(secret) = self.cluster.http.secret(name) else {
             let summary = "create it from tls.crt and tls.key, or find out why its issuer has not";
             let cause = format!("Secret {name} does not exist, so its hosts have no certificate");
@@ -138,6 +150,9 @@ impl<'a> Web<'a> {
 
     /// For the Secret of an Ingress's `auth-secret`.
     pub fn missing_users(&self, name: &ObjectName) -> Option<Trouble> {
+        if let Some(trouble) = self.barred(name) {
+            return Some(trouble);
+        }
         let is_there = self.cluster.http.secret(name).is_some();
         let cause =
             format!("Secret {name} does not exist, so the routes that ask for its passwords are closed");

@@ -29,7 +29,8 @@ impl Cluster {
         compiler.set_namespace(&home(self));
         compiler
             .check_certificates_with(|it| String::from_utf8(it.key.clone()).ok().filter(|key| key != SOUND));
-        let secrets = self.http.secrets.iter().map(|secret| Resource::Secret(stand_in(secret)));
+        let secrets = self.http.secrets.iter().filter(|secret| settings.ingress.may_read(&secret.name));
+        let secrets = secrets.map(|secret| Resource::Secret(stand_in(secret)));
         let routes = self.http.resources.iter().filter(|it| !matches!(it, Resource::Policy(_))).cloned();
         let resources = secrets.chain(class.map(Resource::Class)).chain(routes);
         let objects = (self.namespaces.iter().cloned().map(Object::Namespace))

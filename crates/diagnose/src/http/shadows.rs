@@ -95,6 +95,7 @@ impl Web<'_> {
             );
             // Another parent may be another controller's.
             let fix = match !serves_elsewhere
+                && !matches!(winner.action, Action::Refuse { .. })
                 && self.gateway_route(loser).is_some_and(|it| it.parents.len() == 1)
             {
                 true => Fix::kubectl(

@@ -128,6 +128,10 @@ impl fmt::Debug for Secret {
 }
 
 impl IngressSettings {
+    pub fn may_read(&self, secret: &ObjectName) -> bool {
+        self.secret_namespaces.is_empty() || self.secret_namespaces.contains(&secret.namespace)
+    }
+
     pub fn default_secret(&self) -> Option<ObjectName> {
         let (namespace, name) = self.default_certificate.as_ref()?.split_once('/')?;
         Some(ObjectName::new(namespace, name))

@@ -73,6 +73,15 @@ fn what_only_the_compiler_can_see_is_told_too() {
 }
 
 #[test]
+fn a_host_that_only_its_certificate_names_is_told() {
+    let mut shop = ingress("a", "www.one.test", &[]);
+    for (listed, outcome) in [("one.test", "differs HostWithoutTls"), ("*.one.test", "carries-over")] {
+        shop["spec"]["tls"] = json!([{"hosts": [listed], "secretName": "both"}]);
+        assert_eq!(outcomes("-f -", &shop.to_string()), [format!("default/a {outcome}")]);
+    }
+}
+
+#[test]
 fn the_exit_code_tells_sound_from_different_from_unreadable() {
     let sound = ingress("a", "one.test", &[("proxy-body-size", "8m")]).to_string();
     assert_eq!(outcomes("-f -", &sound), ["default/a carries-over"]);
@@ -85,6 +94,15 @@ fn the_exit_code_tells_sound_from_different_from_unreadable() {
 fn f32_a_value_cannot_steer_the_terminal() {
     let (code, text) = run("-f -", &ingress("a", "one.test", &[("limit-rps", "\x1b[2J\nfine")]).to_string());
     assert!(code == 1 && text.contains(r"\u{1b}[2J\nfine") && !text.contains('\x1b'), "{text}");
+}
+
+#[test]
+fn a_guard_that_would_cover_fewer_paths_is_named() {
+    let mut admin = ingress("a", "one.test", &[("whitelist-source-range", "10.0.0.0/8")]);
+    let path = &mut admin["spec"]["rules"][0]["http"]["paths"][0];
+    path["path"] = "/admin".into();
+    path["pathType"] = "ImplementationSpecific".into();
+    assert_eq!(outcomes("-f -", &admin.to_string()), ["default/a differs NarrowerGuard"]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use podwire_diagnose::Cluster;
 use podwire_model::facts::http::Secret;
 use podwire_model::facts::{Facts, Source};
-use podwire_model::http::ingress::{ClassChoice, Ingress};
+use podwire_model::http::ingress::{ClassChoice, Ingress, PathKind};
 use podwire_model::http::options::{Annotations, Finding, Verdict};
 use podwire_model::http::{Action, HostPattern, Resource};
 use podwire_model::settings::Settings;
@@ -150,7 +150,8 @@ fn judge(mut facts: Facts, args: &Args) -> Vec<Checked> {
             cause: format!("it would be open, though {annotation} of {other} now guards its whole host"),
             fix: "give it a guard of its own, or a host of its own".into(),
         });
-        let problems = problems.into_iter().collect();
+        let narrowed = narrowed_guard(ingress).filter(|_| outcome != Outcome::Closed);
+        let problems = problems.into_iter().chain(narrowed).collect();
         checked.insert(&ingress.name, Checked { outcome, annotations, problems, ..Checked::default() });
     }
     let tables = compiler.tables();
@@ -160,6 +161,17 @@ fn judge(mut facts: Facts, args: &Args) -> Vec<Checked> {
             let remark = Remark { reason: reason.clone(), cause: cause.clone(), fix: fix.clone() };
             checked.entry(&object.name).or_default().problems.push(remark);
         }
+    }
+    for ingress in cluster.http.ingresses() {
+        let Some(host) = unlisted_host(ingress) else { continue };
+        checked.entry(&ingress.name).or_default().problems.push(Remark {
+            reason: "HostWithoutTls".into(),
+            cause: format!(
+                "spec.tls does not list {host}, so it would give it no certificate and no redirect"
+            ),
+            fix: "list it there; ingress-nginx goes by the names in the certificate, and podwire does not"
+                .into(),
+        });
     }
     let sites = tables.sites.values().flat_map(|hosts| hosts.iter());
     let routes = sites.flat_map(|(_, site)| site.routes().iter().chain(&site.fallback));
@@ -173,6 +185,22 @@ fn judge(mut facts: Facts, args: &Args) -> Vec<Checked> {
         ..it
     };
     checked.into_iter().map(finish).collect()
+}
+
+/// In ingress-nginx, such a path takes all that starts with its text.
+fn narrowed_guard(ingress: &Ingress) -> Option<Remark> {
+    let Annotations { options, use_regex, .. } = &ingress.annotations;
+    let guards = options.allowed.is_some()
+        || !options.denied.is_empty()
+        || options.basic_auth.is_some()
+        || options.external_auth.is_some();
+    let mut paths = ingress.rules.iter().flat_map(|rule| &rule.paths).filter(|_| guards && !use_regex);
+    let path = &paths.find(|it| it.kind == PathKind::ImplementationSpecific && !it.text.ends_with('/'))?.text;
+    Some(Remark {
+        reason: "NarrowerGuard".into(),
+        cause: format!("its guard would cover {path} and {path}/..., but no longer {path}.php and the like"),
+        fix: "add use-regex: \"true\", or write pathType: Prefix if whole segments are meant".into(),
+    })
 }
 
 /// With the Ingress and the annotation that do it.
@@ -189,6 +217,22 @@ fn guarded_hosts<'a>(
         }
     }
     hosts
+}
+
+/// In ingress-nginx, any entry of `spec.tls` turns TLS on for the hosts of all rules.
+fn unlisted_host(ingress: &Ingress) -> Option<&HostPattern> {
+    let covers = |listed: &HostPattern, host: &HostPattern| match (listed, host) {
+        (HostPattern::OneLabelBelow(parent), HostPattern::Exact(name)) => {
+            name.split_once('.').is_some_and(|(_, it)| it == parent.as_str())
+        }
+        _ => listed == host,
+    };
+    let has_tls = !ingress.tls.is_empty() && ingress.annotations.canary.is_none();
+    let mut hosts =
+        ingress.rules.iter().map(|rule| &rule.host).filter(|it| has_tls && **it != HostPattern::Any);
+    hosts.find(|host| {
+        !ingress.tls.iter().any(|tls| tls.hosts.is_empty() || tls.hosts.iter().any(|it| covers(it, host)))
+    })
 }
 
 fn render(report: &Report, all: bool) -> Page {

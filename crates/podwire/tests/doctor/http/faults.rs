@@ -109,6 +109,18 @@ fn a_route_that_loses_on_one_listener_is_not_to_be_deleted() {
 }
 
 #[test]
+fn a_route_that_loses_to_a_closed_one_is_not_to_be_deleted() {
+    let mut site = Site::new();
+    let mut rival = site.object("api").clone();
+    rival["metadata"]["name"] = "beta".into();
+    rival["spec"]["rules"][0]["matches"][0]["headers"] =
+        json!([{"name": "x-beta", "type": "RegularExpression", "value": "(?!no).*"}]);
+    site.put(rival);
+    let report = site.doctor().0.to_string();
+    assert!(report.contains("route-shadowed") && !report.contains("delete"), "{report}");
+}
+
+#[test]
 fn the_fault_of_another_listener_or_route_is_not_blamed() {
     let mut site = Site::new();
     site.remove("api-tls");
@@ -165,6 +177,22 @@ fn ingress_pods_that_are_down_are_the_one_cause() {
     site.cure(CART, "address", &["no ingress pod is ready"]);
     site.objects = down;
     site.heal("ingress-down", &["routes are not served", "Ingress default/shop"]);
+}
+
+#[test]
+fn a_secret_that_the_proxy_may_not_read_is_named() {
+    let mut site = Site::new();
+    let only =
+        |namespace: &str| settings(json!({"ingress": {"enabled": true, "secretNamespaces": [namespace]}}));
+    site.put(only("other"));
+    for (url, name) in [(CART, "shop-tls"), (API, "api-tls")] {
+        let words = format!("Secret default/{name} is outside ingress.secretNamespaces");
+        assert_eq!(site.why(url, 1, &[&words])["layer"], "certificate");
+        site.doctor().tells(&[&words]);
+    }
+    site.put(only("default"));
+    site.why(CART, 0, &[]);
+    site.doctor().is(&[]);
 }
 
 #[test]
