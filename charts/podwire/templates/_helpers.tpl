@@ -45,7 +45,7 @@ and default/kubernetes has the first. `helm template` sees no cluster, and gets 
   {{- $_ := set $settings.dns "address" (include "podwire.dnsAddress" .) }}
 {{- end }}
 {{- range $settings | dig "loadBalancer" "addresses" list }}
-  {{- include "podwire.checkOrder" . }}
+  {{- include "podwire.checkRange" . }}
 {{- end }}
 {{- with $settings.loadBalancer }}
   {{- if not .class }}{{ $_ := unset . "class" }}{{ end }}
@@ -74,16 +74,26 @@ and default/kubernetes has the first. `helm template` sees no cluster, and gets 
 {{- toPrettyJson $settings }}
 {{- end }}
 
-{{/* The schema cannot see that an IPv4 range runs backwards, and no agent would start with it. */}}
-{{- define "podwire.checkOrder" -}}
-{{- $ends := list }}
-{{- range regexFindAll `[0-9]+(\.[0-9]+){3}` . 2 }}
-  {{- $number := 0 }}
-  {{- range splitList "." . }}{{ $number = mul $number 256 | add (atoi .) }}{{ end }}
-  {{- $ends = append $ends $number }}
+{{/* An address as hexadecimal digits of fixed width after its family's, so that text compares as numbers do. */}}
+{{- define "podwire.sortable" -}}
+{{- if contains ":" . }}
+  {{- $missing := sub 8 (splitList ":" . | compact | len) | max 0 | int }}
+  {{- "6" }}
+  {{- range lower . | replace "::" (repeat $missing ":0" | printf "%s:") | splitList ":" | compact }}{{ printf "%04s" . }}{{ end }}
+{{- else }}
+  {{- "4" }}{{ range splitList "." . }}{{ atoi . | printf "%02x" }}{{ end }}
 {{- end }}
-{{- if and (eq (len $ends) 2) (gt (first $ends) (last $ends)) }}
+{{- end }}
+
+{{/* The schema cannot see these faults of a range, and no agent would start with them. */}}
+{{- define "podwire.checkRange" -}}
+{{- $ends := regexFindAll `[0-9A-Fa-f]*[.:][0-9A-Fa-f.:]*` . 2 }}
+{{- $first := first $ends | include "podwire.sortable" }}
+{{- $last := last $ends | include "podwire.sortable" }}
+{{- if gt $first $last }}
   {{- fail (printf "%s in loadBalancer.addresses ends before it begins. Put the lower address first." .) }}
+{{- else if printf "%s %s" $first $last | regexMatch `\b(4(00|7f|a9fe|e)|6(0{31}[01]|fe[89ab]|ff))` }}
+  {{- fail (printf "%s in loadBalancer.addresses overlaps a reserved range. Use addresses that other hosts can reach." .) }}
 {{- end }}
 {{- end }}
 

@@ -117,6 +117,10 @@ pub fn bad_values_are_refused_by_name(world: &World) -> Result<()> {
         ("noMasquerade={10.0.0.0/33}", "noMasquerade"),
         ("loadBalancer.addresses={192.0.2.10-20}", "addresses"),
         ("loadBalancer.addresses={192.0.2.100-192.0.2.20}", "ends before it begins"),
+        ("loadBalancer.addresses={fd00::1:0-fd00::ff}", "ends before it begins"),
+        ("loadBalancer.addresses={192.0.2.1-fd00::1}", "addresses"),
+        ("loadBalancer.addresses={127.0.0.0/24}", "reserved range"),
+        ("loadBalancer.addresses={fe80::1}", "reserved range"),
         ("bgp.secrets={*}", "secrets"),
     ] {
         let rendered = world.cluster.helm(&[
