@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use podwire_model::Printable;
 use podwire_model::settings::Settings;
 
-use crate::manifests::{NOT_TEXT, decode};
+use crate::manifests::{NOT_TEXT, decode, duplicate_key};
 use crate::wire::MTU_RANGE;
 
 /// As much as a ConfigMap holds.
@@ -39,8 +39,10 @@ fn text_of(path: &Path) -> Result<String, String> {
 
 pub fn parse(text: &str) -> Result<Settings, String> {
     let options = serde_saphyr::options! { with_snippet: false };
-    let settings: Option<Settings> =
-        serde_saphyr::from_str_with_options(text, options).map_err(|error| error.to_string())?;
+    let settings: Option<Settings> = serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+        let cause = error.to_string();
+        duplicate_key(&cause).map_or(cause.clone(), |key| format!("the key {key} is a duplicate; remove one"))
+    })?;
     let settings = settings.unwrap_or_default();
     if let Some(mtu) = settings.mtu.filter(|mtu| !MTU_RANGE.contains(mtu)) {
         let (least, most) = MTU_RANGE.into_inner();
@@ -94,6 +96,7 @@ mod tests {
             read_text("noMasquerade:\n- 10.0.0.0/8\n- 10.0.0.0/33\n"),
             read_text("routing: [direct\n"),
             read_text("mtu: 100\n"),
+            read_text("mtu: 1400\nmtu: 1300\n"),
             read_text(b"m\0t\0u\0"),
             read_text(" ".repeat(MAX_BYTES + 1)),
             read("/nowhere/podwire.yaml").map_err(|error| error.to_string()),

@@ -76,7 +76,11 @@ fn a_broken_manifest_gets_file_line_and_cause() {
         ),
         (stream, "app.yaml:3: ", "port is 0"),
         (SERVICE.replace("  name", "\tname"), "app.yaml:4: ", "tab"),
-        (format!("{SERVICE}kind: Pod\n"), "app.yaml:8: ", "duplicate"),
+        (
+            format!("{SERVICE}kind: Pod\n"),
+            "app.yaml:8: ",
+            "the key kind is a duplicate; remove one, or put a line with ---",
+        ),
         (SERVICE.replace("kind: Service\n", ""), "app.yaml:1: ", "has no kind"),
         (SERVICE.replace("web", "{{ .Release.Name }}"), "app.yaml:4: ", "helm template"),
         (SERVICE.replace("web", "*nowhere"), "app.yaml:4: ", "anchor"),

@@ -19,6 +19,7 @@ pub(crate) use field::Field;
 pub use input::{Input, MAX_BYTES, MAX_DUMP_BYTES, NOT_TEXT, decode, load, load_up_to};
 pub(crate) use large::for_each;
 use tree::Node;
+pub(crate) use tree::duplicate_key;
 
 /// One object, not yet checked beyond its kind.
 #[derive(Debug, Clone)]

@@ -166,9 +166,19 @@ fn parse(file: &Arc<str>, text: &str) -> Result<Vec<Node>> {
         if text.contains('\0') {
             return Origin { file: file.clone(), line }.error(format_args!("this {NOT_TEXT}"));
         }
+        if let Some(key) = duplicate_key(&cause) {
+            return Origin { file: file.clone(), line }.error(format_args!(
+                "the key {key} is a duplicate; remove one, or put a line with --- between two objects"
+            ));
+        }
         let advice = line.and_then(|line| advice(text, line as usize)).map(|it| format!("; {it}"));
         Origin { file: file.clone(), line }.error(format_args!("{cause}{}", advice.unwrap_or_default()))
     })
+}
+
+/// The parser's own advice about one is for programmers.
+pub(crate) fn duplicate_key(cause: &str) -> Option<&str> {
+    Some(cause.split_once("duplicate mapping key: ")?.1.rsplit_once(", set ")?.0)
 }
 
 /// The parser's words seldom name these causes, and it often notices them a line or two late.
