@@ -133,9 +133,11 @@ impl Skeleton<'_> {
         }
         let stamped = rule().bits_are(CtMark, EPOCH_MASK, epoch_stamp(self.layout.epoch));
         let invalid = rule().has_bits(CtState, ct::INVALID).is(IifGroup, POD_LINK_GROUP);
+        let untranslated = rule().has_bits(CtState, ct::INVALID).in_set(&[Daddr], SERVICE_RANGES).counter();
         let mut forward = vec![
             stamped.accept().comment("judged in this epoch"),
             invalid.not_in_set(&[Daddr], NO_MASQUERADE).report(Sighting::Unmasqueraded),
+            untranslated.drop().comment("it passed no NAT chain, and a router would send it back"),
             from_pod().goto(JUDGE),
             to_pod().goto(JUDGE),
             rule()

@@ -133,3 +133,23 @@ fn f17_svc_28_rules_that_cannot_be_written_show_in_readiness_and_are_tried_again
     owner.wait().unwrap();
     eventually("the agent is ready", || (readiness() == Some(200)).then_some(()));
 }
+
+#[test]
+fn f31_a_stray_segment_to_a_service_range_is_not_sent_back() {
+    let lab = lab().manifests(&(pod("web", 0) + &service("web", ""))).start().unwrap();
+    let (node, router) = (lab.node(0), lab.outside());
+    let watch =
+        "nft 'add table inet watch; add chain inet watch in { type filter hook prerouting priority 0; }
+        add rule inet watch in tcp sport 4000 counter comment \"returned\"'";
+    sh(&router, watch);
+    for family in Family::BOTH {
+        let (from, to) = (SocketAddr::new(router.address(family), 4000), cluster_ip(&lab, "web", family));
+        sh(&router, &format!("ip route add {} via {}", to.ip(), node.address(family)));
+        // Conntrack takes up no connection by a segment with a wrong checksum.
+        let mut stray = segment(from, to, 0);
+        stray[16] ^= 1;
+        send_raw(&router, 6, to.ip(), &stray);
+        talk(&router, Tcp, to);
+    }
+    assert_eq!(counted(&router, "returned"), 0);
+}
