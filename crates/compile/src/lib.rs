@@ -147,6 +147,11 @@ impl Compiler {
         }
     }
 
+    pub fn set_api_server(&mut self, endpoints: Vec<SocketAddr>) {
+        self.api_server = endpoints;
+        self.look_around();
+    }
+
     pub fn set_pod_list(&mut self, pod_list: PodList) {
         self.policies.set_pod_list(pod_list);
     }

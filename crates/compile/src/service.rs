@@ -1,14 +1,14 @@
 //! What one Service asks of this node.
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
 use podwire_model::cluster::{EndpointSlice, Service, ServicePort, TrafficPolicy};
 use podwire_model::settings::ServiceSettings;
 use podwire_model::tables::{Action, Frontend, FrontendKey, FrontendKind, HealthCheck};
-use podwire_model::{Family, Kind, ObjectRef, Problem, Protocol};
+use podwire_model::{Family, Kind, ObjectRef, Problem};
 
 use crate::backends::Candidates;
 use crate::surroundings::Surroundings;
@@ -87,9 +87,7 @@ impl Builder<'_> {
         let addresses = outward.iter().filter(|(_, address)| Family::of(*address) == family);
         for (kind, key) in addresses.map(|&(kind, address)| (kind, key(address, port.port))).chain(node_port)
         {
-            if key.protocol == Protocol::Tcp
-                && around.api_servers.contains(&SocketAddr::new(key.address, key.port))
-            {
+            if around.is_api_server(key) {
                 let cause =
                     format!("{key} is the API server's own endpoint, and would cut this node off from it");
                 self.refuse("AddressRefused", cause, "use another address or port");

@@ -5,7 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 use podwire_model::settings::ServiceSettings;
-use podwire_model::{Name, ObjectName};
+use podwire_model::tables::FrontendKey;
+use podwire_model::{Family, Name, ObjectName, Protocol};
 
 use crate::cluster::Cluster;
 
@@ -42,5 +43,15 @@ impl Surroundings {
             service_ranges: IpNet::aggregate(&ranges),
             api_servers,
         }
+    }
+
+    /// A NodePort takes its number on this node's addresses.
+    pub fn is_api_server(&self, key: FrontendKey) -> bool {
+        let takes = |address: IpAddr| match key.address.is_unspecified() {
+            true => Family::of(address) == Family::of(key.address) && self.node_addresses.contains(&address),
+            false => address == key.address,
+        };
+        key.protocol == Protocol::Tcp
+            && self.api_servers.iter().any(|it| it.port() == key.port && takes(it.ip()))
     }
 }

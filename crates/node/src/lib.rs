@@ -4,6 +4,7 @@
 //! sends it [`Event`]s: the source and the control socket from the async runtime, the kernel's notices
 //! from a thread of their own.
 
+mod api_address;
 mod control;
 mod epochs;
 mod feedback;
@@ -82,6 +83,7 @@ pub enum Source {
 enum Event {
     Source(Update),
     Kernel(Notice),
+    ApiServer(Vec<SocketAddr>),
     Request(Request, oneshot::Sender<Reply>),
     /// A DNS answer waits for its addresses to be admitted.
     Lookups,
@@ -137,7 +139,7 @@ async fn serve(options: Options, mut settings: Settings) -> Result<()> {
     watch_kernel(events.clone())?;
     tokio::spawn(tick(events.clone()));
 
-    let api_server = literal_address(&location);
+    let api_server = api_address::follow(location.clone(), events.clone()).await;
     let around =
         Surroundings { options, location, api_server, dns, lookups, flows, guard, feedback, health, metrics };
     let mut reconciler =
@@ -203,12 +205,6 @@ async fn start_source(
     }
 }
 
-/// The endpoint in a URL that has an address for its host.
-fn literal_address(url: &str) -> Option<SocketAddr> {
-    let authority = url.strip_prefix("https://")?.split('/').next()?;
-    authority.parse().or_else(|_| format!("{authority}:443").parse()).ok()
-}
-
 fn watch_kernel(events: mpsc::Sender<Event>) -> Result<()> {
     let mut monitor = Monitor::open()?;
     std::thread::Builder::new().name("monitor".into()).spawn(move || {
@@ -229,17 +225,5 @@ fn watch_kernel(events: mpsc::Sender<Event>) -> Result<()> {
 async fn tick(events: mpsc::Sender<Event>) {
     while events.send(Event::Tick).await.is_ok() {
         tokio::time::sleep(TICK).await;
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_api_servers_endpoint_is_read_from_its_url() {
-        assert_eq!(literal_address("https://192.0.2.1:6443/"), "192.0.2.1:6443".parse().ok());
-        assert_eq!(literal_address("https://[fd00::2]"), "[fd00::2]:443".parse().ok());
-        assert_eq!(literal_address("https://api.example:6443/"), None);
     }
 }

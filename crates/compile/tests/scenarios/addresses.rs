@@ -141,6 +141,16 @@ fn f15_no_service_captures_the_api_server() {
 }
 
 #[test]
+fn f15_no_node_port_captures_this_nodes_api_server() {
+    let greedy = || service("greedy", "10.96.0.2", |service| service.ports[0].node_port = Some(6443));
+    let is_served = |api_server| {
+        let api = slice_with("kubernetes", &[api_server], |slice| slice.ports[0].port = 6443);
+        compile(&[node(0, |_| {}), greedy(), api]).frontends.keys().any(|key| key.port == 6443)
+    };
+    assert_eq!(["192.168.0.10", "192.168.0.11"].map(is_served), [false, true]);
+}
+
+#[test]
 fn f17_an_address_that_cannot_be_served_costs_only_itself() {
     let ordinary = exposed(Settings::default(), |service| service.source_ranges = list("192.0.2.0/24"));
     for (address, why) in [
