@@ -9,6 +9,13 @@ use crate::support::{assert_joined, pair, parse, start, transfer};
 const EVERYTHING: &str = "ip address; ip route show table all; ip neighbour show nud permanent; bridge fdb";
 
 #[test]
+fn f35_the_tunnel_is_born_with_its_mac() {
+    let [mut node, _peer] = pair(&[V4], &[V4], true, "");
+    let changes = node.apply().join("\n");
+    assert!(changes.contains("created podwire0") && !changes.contains("MAC address"), "{changes}");
+}
+
+#[test]
 fn f34_f35_every_kind_of_drift_is_repaired_in_one_pass() {
     let mut nodes = pair(&[V4], &Family::BOTH, true, "");
     let pods = start(&mut nodes);

@@ -16,6 +16,7 @@ fn f05_the_first_packet_is_answered_in_both_families() {
             assert_eq!(exchange(&pod.netns, &server.netns, target), address);
         }
         assert_eq!(sh(&pod.netns, "ip address show tentative; ip address show scope link"), "");
+        assert!(sh(&pod.netns, "ip -6 address show dev eth0").contains("nodad"), "ADD waits for duplicates");
     }
     assert_eq!(exchange(&node.netns, &server.netns, servers[0]).to_string(), "10.244.1.1");
 }

@@ -45,10 +45,12 @@ fn f29_pol_9_a_named_port_is_each_servers_own() {
         let named = number.iter().map(|it| {
             format!("{{name: http, containerPort: {it}}}, {{name: gram, containerPort: {it}, protocol: UDP}}")
         });
+        let others = [8080, 9090].into_iter().filter(|&it| Some(it) != number);
+        let others = others.map(|it| format!("{{name: other-{it}, containerPort: {it}}}"));
         format!(
             "---\n{{kind: Pod, metadata: {{name: {name}, labels: {{app: {name}, role: server}}}},
              spec: {{nodeName: node-{node}, containers: [{{name: c, ports: [{}]}}]}}}}\n{}",
-            named.collect::<String>(),
+            Vec::from_iter(named.chain(others)).join(", "),
             service(name, "")
         )
     };

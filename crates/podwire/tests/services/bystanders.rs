@@ -17,6 +17,7 @@ fn f07_foreign_marks_are_neither_read_nor_changed_and_the_tunnel_is_not_translat
             chain last {
                 type filter hook postrouting priority 300;
                 th dport 8080 meta mark 0xffffffff ct mark & 0x00ffffff == 0x00ffffff counter accept comment "intact"
+                th dport 8080 meta mark 0 ct mark & 0x00ffffff == 0 counter accept comment "blank"
                 th dport 8080 counter comment "changed"
                 udp dport 8472 ct state != untracked counter comment "tracked"
             }
@@ -25,12 +26,19 @@ END"#;
     in_labs(&[pod("web", 1), pod("client", 0), service("web", "")], |lab| {
         let (node, client) = (lab.node(0), lab.pod("client"));
         sh(&node, vpn);
-        for (family, protocol) in WAYS {
-            let to = cluster_ip(lab, "web", family);
-            assert_eq!(talk(&node, protocol, to).client.ip(), gateway(lab, 0, family));
-            assert_eq!(talk(&client, protocol, to).client.ip(), client.address(family));
-        }
+        let converse = || {
+            for (family, protocol) in WAYS {
+                let to = cluster_ip(lab, "web", family);
+                assert_eq!(talk(&node, protocol, to).client.ip(), gateway(lab, 0, family));
+                assert_eq!(talk(&client, protocol, to).client.ip(), client.address(family));
+            }
+        };
+        converse();
         assert!(counted(&node, "intact") >= 8);
+        assert_eq!(counted(&node, "blank"), 0);
+        sh(&node, "nft flush chain inet vpn paint");
+        converse();
+        assert!(counted(&node, "blank") >= 8);
         assert_eq!([counted(&node, "changed"), counted(&node, "tracked"), repeated_syns(&node)], [0; 3]);
     });
 }

@@ -90,6 +90,7 @@ fn f20_no_lookup_needs_a_retry_and_no_syn_is_sent_twice() {
                 for (client, family) in clients.map(|name| lab.pod(name)).into_iter().zip([V4, V4, V6, V6]) {
                     scope.spawn(move || {
                         let server = family.first(&lab.dns_addresses()).unwrap();
+                        let mut kept_ports = 0;
                         for round in 0..250 {
                             let flow = client.connect(Udp, (server, 53)).unwrap();
                             [A, AAAA]
@@ -101,9 +102,14 @@ fn f20_no_lookup_needs_a_retry_and_no_syn_is_sent_twice() {
                                 (client.address(family), 20_000 + round),
                                 (lab.outside().address(family), 443),
                             );
-                            client.connect_from(Tcp, from, to).unwrap().ask().unwrap();
+                            let seen = client.connect_from(Tcp, from, to).unwrap().ask().unwrap().client;
+                            kept_ports += u32::from(seen.port() == from.1);
                         }
                         assert_eq!(repeated_syns(&client), 0);
+                        assert!(
+                            kept_ports < 5,
+                            "the masquerade kept {kept_ports} ports, for which pods race"
+                        );
                     });
                 }
             });

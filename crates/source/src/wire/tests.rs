@@ -180,7 +180,7 @@ fn an_endpoint_that_points_at_the_node_itself_or_its_link_is_refused_alone() {
 }
 
 #[test]
-fn svc_3_svc_4_what_does_not_concern_the_network_is_left_out_silently() {
+fn f27_svc_3_svc_4_what_does_not_concern_the_network_is_left_out_silently() {
     assert_eq!(edited("slice", &[("/addressType", json!("FQDN"))]), (None, vec![]));
     assert_eq!(edited("slice", &[("/metadata/labels", Value::Null)]), (None, vec![]));
     assert_eq!(edited("pod", &[("/status/phase", json!("Succeeded"))]), (None, vec![]));
