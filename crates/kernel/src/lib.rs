@@ -12,6 +12,7 @@ mod netlink;
 pub mod netns;
 pub mod nflog;
 mod nft;
+mod outcome;
 pub mod packet;
 pub mod path_mtu;
 pub mod proxies;
@@ -25,6 +26,7 @@ pub mod uninstall;
 
 pub use error::{Context, Error, Result};
 pub use nft::Trace;
+pub use outcome::Outcome;
 
 /// Hands the allocator's free pages back to the kernel, as after a first sync, which needs many once.
 #[allow(unsafe_code)]

@@ -15,7 +15,7 @@ use netlink_sys::protocols::NETLINK_NETFILTER;
 use podwire_model::Family;
 
 use crate::netlink::{Batch, Socket};
-use crate::nft::header;
+use crate::nft::{frame, header};
 use crate::{Context, Error, Result};
 
 /// A feature, its module, and the option that builds it.
@@ -123,9 +123,7 @@ pub(crate) fn explain_refused_rules(error: Error, families: &[Family]) -> Error 
 fn is_unknown(family: Family, expression: Option<&CStr>) -> bool {
     const NAME: &[u8] = b"podwire-probe";
     let mut batch = Batch::default();
-    batch.push(libc::NFNL_MSG_BATCH_BEGIN as u16, 0, |out| {
-        out.extend([0, 0, 0, libc::NFNL_SUBSYS_NFTABLES as u8])
-    });
+    frame(&mut batch, libc::NFNL_MSG_BATCH_BEGIN);
     let mut add = |message: i32, write: &dyn Fn(&mut Vec<u8>)| {
         batch.push((libc::NFNL_SUBSYS_NFTABLES << 8 | message) as u16, NLM_F_CREATE, |out| {
             out.extend(header(family));

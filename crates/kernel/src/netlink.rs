@@ -11,7 +11,7 @@ use crate::error::Refusal;
 
 const HEADER_BYTES: usize = 16;
 /// The most that the kernel puts into one datagram of a dump.
-const RECEIVE_BYTES: usize = 32 * 1024;
+pub(crate) const DATAGRAM_BYTES: usize = 32 * 1024;
 /// Below the smallest default send buffer.
 const SMALL_BATCH_BYTES: usize = 100 * 1024;
 const DUMP_ATTEMPTS: usize = 10;
@@ -55,7 +55,7 @@ impl Socket {
         socket.bind_auto()?;
         socket.set_cap_ack(true)?;
         socket.set_ext_ack(true)?;
-        Ok(Socket { socket, buffer: Vec::with_capacity(RECEIVE_BYTES) })
+        Ok(Socket { socket, buffer: Vec::with_capacity(DATAGRAM_BYTES) })
     }
 
     /// Has the kernel honour the filters in a request for a dump, which it can from Linux 4.20.
@@ -125,6 +125,15 @@ impl AsFd for Socket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }
+}
+
+/// Ends at the first that is cut short.
+pub(crate) fn messages(mut datagram: &[u8]) -> impl Iterator<Item = NetlinkBuffer<&[u8]>> {
+    std::iter::from_fn(move || {
+        let message = NetlinkBuffer::new_checked(datagram).ok()?;
+        datagram = datagram.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
+        Some(message)
+    })
 }
 
 pub(crate) fn read_datagram(mut datagram: &[u8], reply: &mut impl FnMut(u16, &[u8])) -> io::Result<()> {

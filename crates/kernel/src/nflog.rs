@@ -4,13 +4,12 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
 use netlink_bindings::utils::{align, find_attr, push_header};
-use netlink_packet_core::NetlinkBuffer;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{MsgFlags, recv, setsockopt, sockopt};
 use podwire_model::flow::{LOG_GROUP, Sighting};
 
-use crate::netlink::Socket;
+use crate::netlink::{Socket, messages};
 use crate::packet::Packet;
 use crate::{Context, Result};
 
@@ -86,13 +85,9 @@ impl Log {
 }
 
 /// The attributes of each message that reports a packet.
-pub(crate) fn packets(mut datagram: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let messages = std::iter::from_fn(move || {
-        let message = NetlinkBuffer::new_checked(datagram).ok()?;
-        datagram = datagram.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
-        Some((message.message_type(), message.payload()))
-    });
-    messages.filter(|(kind, _)| *kind == PACKET).filter_map(|(_, payload)| payload.get(HEADER_BYTES..))
+pub(crate) fn packets(datagram: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let reports = messages(datagram).filter(|message| message.message_type() == PACKET);
+    reports.filter_map(|message| message.payload().get(HEADER_BYTES..))
 }
 
 pub(crate) fn report(attributes: &[u8]) -> Option<Report> {

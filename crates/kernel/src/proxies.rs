@@ -8,9 +8,9 @@ use std::net::IpAddr;
 
 use podwire_model::Family;
 
-use crate::Result;
 use crate::route::{Route, Rtnl};
 use crate::sysctl::Sysctls;
+use crate::{Outcome, Result};
 
 /// The `proto` of the proxy neighbour entries, and of the routes that go with them.
 pub const PROTOCOL: u8 = 113;
@@ -29,49 +29,50 @@ pub fn held(rtnl: &mut Rtnl) -> Result<BTreeSet<(IpAddr, u32)>> {
     Ok(rtnl.proxies(PROTOCOL)?.into_iter().collect())
 }
 
-/// Writes the difference, and says whether there was any. Goes on past errors, and returns the first.
-pub fn hold(
-    rtnl: &mut Rtnl,
-    sysctls: &Sysctls,
-    sink: &Sink,
-    wanted: &BTreeSet<(IpAddr, u32)>,
-) -> Result<bool> {
-    let actual = held(rtnl)?;
-    let mut writes = Vec::from_iter(actual.difference(wanted).map(|&(it, link)| rtnl.delete_proxy(it, link)));
-    route(rtnl, sink, wanted.iter().map(|&(address, _)| address).collect(), &mut writes);
+/// Writes the difference, and goes on past errors.
+pub fn hold(rtnl: &mut Rtnl, sysctls: &Sysctls, sink: &Sink, wanted: &BTreeSet<(IpAddr, u32)>) -> Outcome {
+    let mut outcome = Outcome::default();
+    let Some(actual) = outcome.check(held(rtnl)) else { return outcome };
+    for &(address, link) in actual.difference(wanted) {
+        outcome
+            .record(rtnl.delete_proxy(address, link), format_args!("removed the proxy neighbour {address}"));
+    }
+    route(rtnl, sink, wanted.iter().map(|&(address, _)| address).collect(), &mut outcome);
     let links: BTreeSet<_> = wanted.iter().map(|&(address, link)| (Family::of(address), link)).collect();
-    links.into_iter().for_each(|(family, link)| prepare(rtnl, sysctls, family, link, &mut writes));
-    writes.extend(wanted.difference(&actual).map(|&(it, link)| rtnl.set_proxy(it, link, PROTOCOL)));
-    writes.into_iter().try_fold(false, |_, write| write.map(|()| true))
+    links.into_iter().for_each(|(family, link)| prepare(rtnl, sysctls, family, link, &mut outcome));
+    for &(address, link) in wanted.difference(&actual) {
+        outcome.record(
+            rtnl.set_proxy(address, link, PROTOCOL),
+            format_args!("set the proxy neighbour {address}"),
+        );
+    }
+    outcome
 }
 
-fn route(rtnl: &mut Rtnl, sink: &Sink, addresses: BTreeSet<IpAddr>, writes: &mut Vec<Result<()>>) {
+fn route(rtnl: &mut Rtnl, sink: &Sink, addresses: BTreeSet<IpAddr>, outcome: &mut Outcome) {
     let wanted = Vec::from_iter(addresses.into_iter().map(|address| Route {
         protocol: PROTOCOL,
         source: Family::of(address).first(&sink.sources),
         ..Route::new(address.into(), sink.link)
     }));
-    let mut actual = match rtnl.routes_of(sink.link) {
-        Ok(routes) => routes,
-        Err(error) => return writes.push(Err(error)),
-    };
+    let Some(mut actual) = outcome.check(rtnl.routes_of(sink.link)) else { return };
     actual.retain(|route| route.protocol == PROTOCOL);
-    writes.extend(actual.iter().filter(|it| !wanted.contains(it)).map(|it| rtnl.delete_route(it)));
-    writes.extend(wanted.iter().filter(|it| !actual.contains(it)).map(|it| rtnl.replace_route(it)));
+    for route in actual.iter().filter(|it| !wanted.contains(it)) {
+        outcome.record(rtnl.delete_route(route), format_args!("removed the route to {}", route.destination));
+    }
+    for route in wanted.iter().filter(|it| !actual.contains(it)) {
+        outcome.record(rtnl.replace_route(route), format_args!("set the route to {}", route.destination));
+    }
 }
 
-fn prepare(rtnl: &mut Rtnl, sysctls: &Sysctls, family: Family, link: u32, writes: &mut Vec<Result<()>>) {
-    let link = match rtnl.link_at(link) {
-        Ok(Some(link)) => link,
-        absent => return writes.extend(absent.err().map(Err)),
-    };
+fn prepare(rtnl: &mut Rtnl, sysctls: &Sysctls, family: Family, link: u32, outcome: &mut Outcome) {
+    let Some(link) = outcome.check(rtnl.link_at(link)).flatten() else { return };
     // By default a proxy waits up to 0.8 s, to let the real owner speak first.
-    let keys = match family {
-        Family::V4 => vec![(format!("ipv4/neigh/{}/proxy_delay", link.name), 0)],
-        Family::V6 => {
-            vec![(format!("ipv6/neigh/{}/proxy_delay", link.name), 0), ("ipv6/conf/all/proxy_ndp".into(), 1)]
-        }
+    let written = match family {
+        Family::V4 => outcome.set_sysctl(sysctls, &format!("ipv4/neigh/{}/proxy_delay", link.name), 0),
+        Family::V6 => outcome
+            .set_sysctl(sysctls, &format!("ipv6/neigh/{}/proxy_delay", link.name), 0)
+            .and(outcome.set_sysctl(sysctls, "ipv6/conf/all/proxy_ndp", 1)),
     };
-    let outcomes = keys.into_iter().map(|(key, value)| sysctls.set(&key, value));
-    writes.extend(outcomes.filter(|wrote| !matches!(wrote, Ok(false))).map(|wrote| wrote.map(drop)));
+    outcome.check(written);
 }

@@ -3,7 +3,7 @@
 use podwire_model::Family;
 use podwire_model::host::{Fabric, POD_LINK_GROUP, is_tunnel};
 
-use super::Outcome;
+use crate::Outcome;
 use crate::Result;
 use crate::route::{LOOPBACK_INDEX, Link};
 use crate::sysctl::Sysctls;
@@ -14,7 +14,7 @@ const IPV6_FORWARDING: &str = "ipv6/conf/all/forwarding";
 pub(super) fn enable(sysctls: &Sysctls, fabric: &Fabric, links: &[Link], outcome: &mut Outcome) {
     for &range in &fabric.pod_ranges {
         let result = match Family::of_range(range) {
-            Family::V4 => set(sysctls, IPV4_FORWARDING, 1, outcome),
+            Family::V4 => outcome.set_sysctl(sysctls, IPV4_FORWARDING, 1),
             Family::V6 => enable_ipv6(sysctls, links, outcome),
         };
         outcome.check(result);
@@ -36,25 +36,18 @@ fn enable_ipv6(sysctls: &Sysctls, links: &[Link], outcome: &mut Outcome) -> Resu
         let key = |name| format!("ipv6/conf/{}/{name}", link.name);
         let is = |name, value| sysctls.read(&key(name)).is_ok_and(|actual| actual == value);
         if is("accept_ra", "1") && is("forwarding", "0") {
-            set(sysctls, &key("accept_ra"), 2, outcome)?;
+            outcome.set_sysctl(sysctls, &key("accept_ra"), 2)?;
         }
     }
-    set(sysctls, IPV6_FORWARDING, 1, outcome)
+    outcome.set_sysctl(sysctls, IPV6_FORWARDING, 1)
 }
 
 /// Network managers switch IPv4 forwarding off link by link, and some hosts IPv6 for every new link.
 pub(super) fn enable_on(sysctls: &Sysctls, link: &str, family: Family, outcome: &mut Outcome) {
     let result = match family {
-        Family::V4 => set(sysctls, &format!("ipv4/conf/{link}/forwarding"), 1, outcome),
-        Family::V6 => set(sysctls, &format!("ipv6/conf/{link}/disable_ipv6"), 0, outcome),
+        Family::V4 => outcome.set_sysctl(sysctls, &format!("ipv4/conf/{link}/forwarding"), 1),
+        Family::V6 => outcome.set_sysctl(sysctls, &format!("ipv6/conf/{link}/disable_ipv6"), 0),
     };
     // A pod can go at any moment.
     outcome.errors.extend(result.err().filter(|error| !error.is(libc::ENOENT)));
-}
-
-fn set(sysctls: &Sysctls, key: &str, value: u8, outcome: &mut Outcome) -> Result<()> {
-    if sysctls.set(key, value)? {
-        outcome.changes.push(format!("set the sysctl {key} to {value}"));
-    }
-    Ok(())
 }

@@ -7,7 +7,6 @@ mod pod;
 mod tunnel;
 mod uplink;
 
-use std::fmt::Display;
 use std::net::IpAddr;
 
 use foldhash::HashMap;
@@ -20,14 +19,7 @@ pub use self::tunnel::tunnel_device;
 pub use self::uplink::find_uplink;
 use crate::route::{Route, Rtnl};
 use crate::sysctl::Sysctls;
-use crate::{Error, Result};
-
-#[derive(Debug, Default)]
-pub struct Outcome {
-    /// What had to be written, in words.
-    pub changes: Vec<String>,
-    pub errors: Vec<Error>,
-}
+use crate::{Outcome, Result};
 
 /// Writes the difference between `fabric` and the kernel, and goes on past errors.
 ///
@@ -59,19 +51,4 @@ pub fn deliver_locally(rtnl: &mut Rtnl, addresses: &[IpAddr]) -> Result<()> {
         result => result,
     });
     added.collect::<Vec<_>>().into_iter().collect()
-}
-
-impl Outcome {
-    pub(crate) fn check<T>(&mut self, result: Result<T>) -> Option<T> {
-        result.map_err(|error| self.errors.push(error)).ok()
-    }
-
-    /// Notes one write, and says whether it was made.
-    pub(crate) fn record(&mut self, result: Result<()>, change: impl Display) -> bool {
-        match result {
-            // The link went after it was listed, as a pod's does at any time. The monitor tells of that.
-            Err(error) if error.is(libc::ENODEV) => false,
-            result => self.check(result).inspect(|()| self.changes.push(change.to_string())).is_some(),
-        }
-    }
 }

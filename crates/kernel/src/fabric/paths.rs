@@ -8,7 +8,8 @@ use podwire_model::host::{Attachment, Fabric, PeerRoute};
 use podwire_model::{Family, addr};
 
 use super::tunnel::Tunnel;
-use super::{Outcome, pod_neighbours, pod_route};
+use super::{pod_neighbours, pod_route};
+use crate::Outcome;
 use crate::Result;
 use crate::route::{Neighbour, Route, RouteKind, Rtnl};
 

@@ -5,7 +5,8 @@ use std::net::IpAddr;
 use podwire_model::host::{Attachment, POD_LINK_GROUP};
 use podwire_model::{Family, Mac, Printable};
 
-use super::{Outcome, forwarding};
+use super::forwarding;
+use crate::Outcome;
 use crate::Result;
 use crate::route::{Link, Neighbour, Route, Rtnl};
 use crate::sysctl::Sysctls;

@@ -9,7 +9,8 @@ use podwire_model::host::{
 };
 use podwire_model::{Family, Mac, Printable, addr};
 
-use super::{Outcome, forwarding};
+use super::forwarding;
+use crate::Outcome;
 use crate::route::{Link, LinkSpec, Rtnl, Vxlan};
 use crate::sysctl::Sysctls;
 use crate::{Error, Result};

@@ -16,7 +16,7 @@ use podwire_model::report::FastPathCounters;
 pub use self::hook::Hook;
 pub use self::maps::DecapFlags;
 use self::maps::Entries;
-use crate::fabric::Outcome;
+use crate::Outcome;
 use crate::needs::{self, Lack};
 use crate::sysctl::Sysctls;
 use crate::{Context, Error, Result};

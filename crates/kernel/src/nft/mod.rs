@@ -20,7 +20,7 @@ use podwire_model::{Family, Name, addr};
 pub(crate) use rule::{Field, Rule};
 pub(crate) use shared::{Edit, Listed, SharedTable};
 pub use trace::Trace;
-pub(crate) use transaction::Transaction;
+pub(crate) use transaction::{Transaction, frame};
 
 use crate::netlink::Socket;
 use crate::{Context, Result};

@@ -283,7 +283,7 @@ fn rule_of<'a>(out: &'a mut Vec<u8>, table: Table, chain: &str) -> PushRuleAttrs
 }
 
 /// Begins or ends a transaction.
-pub(super) fn frame(batch: &mut Batch, message: i32) {
+pub(crate) fn frame(batch: &mut Batch, message: i32) {
     batch.push(message as u16, 0, |out| out.extend([0, 0, 0, libc::NFNL_SUBSYS_NFTABLES as u8]));
 }
 

@@ -20,7 +20,6 @@ use netlink_sys::protocols::NETLINK_ROUTE;
 
 pub use self::address::Address;
 pub use self::link::{LOOPBACK_INDEX, Link, LinkSpec, Vxlan};
-pub(crate) use self::monitor::{DATAGRAM_BYTES, messages};
 pub use self::monitor::{Monitor, Notice};
 pub use self::neighbour::Neighbour;
 pub use self::table::{Route, RouteKind};

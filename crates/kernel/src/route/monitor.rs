@@ -15,6 +15,7 @@ use podwire_model::host::{POD_LINK_GROUP, is_tunnel};
 
 use super::qdisc::Bucket;
 use super::{Address, Link, Neighbour, Route, Rtnl, neighbour};
+use crate::netlink::{DATAGRAM_BYTES, messages};
 use crate::{Context, Result};
 
 const GROUPS: [u32; 9] = [
@@ -29,7 +30,6 @@ const GROUPS: [u32; 9] = [
     libc::RTNLGRP_IPV6_NETCONF,
 ];
 const QUEUE_BYTES: usize = 1024 * 1024;
-pub(crate) const DATAGRAM_BYTES: usize = 32 * 1024;
 /// Bounds one `wait` on a host that never falls quiet.
 const DATAGRAMS_PER_WAIT: usize = 4096;
 /// How the names of the fast path's programs start.
@@ -230,14 +230,6 @@ pub(super) fn subscribe(groups: &[u32]) -> io::Result<netlink_sys::Socket> {
     _ = setsockopt(&socket, sockopt::RcvBufForce, &QUEUE_BYTES);
     groups.iter().try_for_each(|&group| socket.add_membership(group))?;
     Ok(socket)
-}
-
-pub(crate) fn messages(mut datagram: &[u8]) -> impl Iterator<Item = NetlinkBuffer<&[u8]>> {
-    std::iter::from_fn(move || {
-        let message = NetlinkBuffer::new_checked(datagram).ok()?;
-        datagram = datagram.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
-        Some(message)
-    })
 }
 
 /// Whether a change is to `conf/all`, or stops a link's IPv4 forwarding. Every new link announces its values.

@@ -13,9 +13,10 @@ use nix::sys::socket::{setsockopt, sockopt};
 use nix::sys::time::TimeVal;
 use nix::unistd::{ForkResult, fork};
 
-use super::monitor::{DATAGRAM_BYTES, messages, subscribe};
+use super::monitor::subscribe;
 use super::{Link, Rtnl};
 use crate::Result;
+use crate::netlink::{DATAGRAM_BYTES, messages};
 
 const PATIENCE: TimeVal = TimeVal::new(1, 0);
 

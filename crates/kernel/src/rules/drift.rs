@@ -9,7 +9,7 @@ use netlink_packet_core::NlasIterator;
 use nix::sys::socket::{setsockopt, sockopt};
 
 use super::MAIN;
-use crate::route::{DATAGRAM_BYTES, messages};
+use crate::netlink::{DATAGRAM_BYTES, messages};
 
 /// From here on, a table is large.
 pub(super) const MANY_ELEMENTS: usize = 10_000;

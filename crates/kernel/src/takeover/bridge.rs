@@ -6,8 +6,8 @@ use ipnet::IpNet;
 use podwire_model::Printable;
 use podwire_model::host::ROUTE_PROTOCOL;
 
+use crate::Outcome;
 use crate::Result;
-use crate::fabric::Outcome;
 use crate::route::{Link, Rtnl};
 use crate::sysctl::Sysctls;
 

@@ -7,10 +7,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use ipnet::IpNet;
-use podwire_kernel::fabric::{self, Outcome};
 use podwire_kernel::netns::Netns;
 use podwire_kernel::route::{LinkSpec, Neighbour, Route, Rtnl};
 use podwire_kernel::sysctl::Sysctls;
+use podwire_kernel::{Outcome, fabric};
 use podwire_model::host::{Attachment, Fabric, POD_LINK_GROUP, PeerRoute, tunnel_overhead};
 use podwire_model::{Family, Mac, addr};
 

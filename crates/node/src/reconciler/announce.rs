@@ -1,6 +1,7 @@
 //! Hands the announcements to the layer-2 thread and the BGP speaker, once the rules serve them.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -14,7 +15,7 @@ use podwire_model::host::{POD_LINK_GROUP, Uplink};
 
 use super::Reconciler;
 use super::faults::Part;
-use super::repairs::Repairs;
+use super::repairs::{LastWrite, Repairs};
 
 #[derive(Default)]
 pub(super) struct Announcing {
@@ -22,8 +23,8 @@ pub(super) struct Announcing {
     pub listed: bool,
     /// The Tables or the links have changed since they were handed over.
     pub behind: bool,
-    /// Those that face outside, until the next inspection.
-    pub links: Option<Vec<Link>>,
+    /// Until the next inspection.
+    pub host: Option<HostView>,
     /// Each starts when it first has work.
     layer2: Option<Announcer>,
     speaker: Option<Speaker>,
@@ -32,13 +33,29 @@ pub(super) struct Announcing {
     cleared: bool,
 }
 
+pub(super) struct HostView {
+    addresses: Vec<IpAddr>,
+    outward_links: Vec<Link>,
+}
+
+impl HostView {
+    fn read(rtnl: &mut Rtnl, uplink: &Uplink) -> podwire_kernel::Result<HostView> {
+        let held = rtnl.addresses()?;
+        let outward = rtnl.links()?.into_iter().filter(|link| faces_outside(link, uplink));
+        let outward_links = Vec::from_iter(outward.filter_map(|link| {
+            let addresses = held.iter().filter(|it| it.link == link.index).map(|it| it.address).collect();
+            Some(Link { index: link.index, name: link.name.into(), mac: link.mac?, addresses })
+        }));
+        Ok(HostView { addresses: held.iter().map(|it| it.address.addr()).collect(), outward_links })
+    }
+}
+
 struct Proxies {
     rtnl: Rtnl,
     sysctls: Sysctls,
     sink: Arc<Mutex<Sink>>,
     repairs: Repairs,
-    /// What the last call left in the kernel.
-    held: Option<(Sink, BTreeSet<Post>)>,
+    written: LastWrite<(Sink, BTreeSet<Post>)>,
 }
 
 impl layer2::Kernel for Proxies {
@@ -48,14 +65,11 @@ impl layer2::Kernel for Proxies {
 
     fn hold(&mut self, posts: &BTreeSet<Post>) -> Result<(), String> {
         let sink = self.sink.lock().clone();
-        let as_before = self.held.take().is_some_and(|held| held.0 == sink && held.1 == *posts);
-        if proxies::hold(&mut self.rtnl, &self.sysctls, &sink, posts).map_err(|it| it.to_string())?
-            && as_before
-        {
+        let outcome = proxies::hold(&mut self.rtnl, &self.sysctls, &sink, posts);
+        if self.written.is_repair(&(sink, posts.clone()), &outcome) {
             self.repairs.note("the proxy neighbours, routes and sysctls for balancer addresses");
         }
-        self.held = Some((sink, posts.clone()));
-        Ok(())
+        outcome.errors.first().map_or(Ok(()), |error| Err(error.to_string()))
     }
 }
 
@@ -86,33 +100,32 @@ impl Reconciler {
         let node_addresses = tables.network.local.iter().flat_map(|local| local.addresses.clone()).collect();
         let (Some(fabric), Some(tunnel)) = (&self.fabric, self.tunnel) else { return Ok(()) };
         let mut wanted = Wanted { addresses, node_addresses, uplink: fabric.uplink.index, links: Vec::new() };
-        let mut sink = Sink { link: tunnel, sources: Vec::new() };
         if wanted.addresses.is_empty() && announcing.layer2.is_none() {
             if !announcing.cleared {
-                proxies::hold(&mut self.rtnl, &self.sysctls, &sink, &BTreeSet::new())?;
+                let sink = Sink { link: tunnel, sources: Vec::new() };
+                let outcome = proxies::hold(&mut self.rtnl, &self.sysctls, &sink, &BTreeSet::new());
+                outcome.errors.into_iter().next().map_or(Ok(()), Err)?;
             }
             announcing.cleared = true;
             return Ok(());
         }
-        if announcing.links.is_none() {
-            let held = self.rtnl.addresses()?;
-            // Behind NAT a Node has addresses that no link has, and the kernel takes no route from those.
-            let is_held = |address: &&_| held.iter().any(|it| it.address.addr() == **address);
-            sink.sources.extend(wanted.node_addresses.iter().filter(is_held));
-            *announcing.sink.lock() = sink;
-            let outward = self.rtnl.links()?.into_iter().filter(|link| faces_outside(link, &fabric.uplink));
-            let links = outward.filter_map(|link| {
-                let addresses = held.iter().filter(|it| it.link == link.index).map(|it| it.address).collect();
-                Some(Link { index: link.index, name: link.name.into(), mac: link.mac?, addresses })
-            });
-            announcing.links = Some(links.collect());
-        }
-        wanted.links = announcing.links.clone().unwrap_or_default();
+        let host = match &mut announcing.host {
+            Some(known) => known,
+            unknown => unknown.insert(HostView::read(&mut self.rtnl, &fabric.uplink)?),
+        };
+        // Behind NAT a Node has addresses that no link has, and the kernel takes no route from those.
+        let sources =
+            wanted.node_addresses.iter().copied().filter(|it| host.addresses.contains(it)).collect();
+        *announcing.sink.lock() = Sink { link: tunnel, sources };
+        wanted.links = host.outward_links.clone();
         if announcing.layer2.is_none() {
-            let (sysctls, sink, repairs) =
-                (self.sysctls.clone(), announcing.sink.clone(), self.repairs.clone());
-            announcing.layer2 =
-                Some(Announcer::start(Proxies { rtnl: Rtnl::open()?, sysctls, sink, repairs, held: None })?);
+            announcing.layer2 = Some(Announcer::start(Proxies {
+                rtnl: Rtnl::open()?,
+                sysctls: self.sysctls.clone(),
+                sink: announcing.sink.clone(),
+                repairs: self.repairs.clone(),
+                written: LastWrite::NONE,
+            })?);
         }
         if let Some(layer2) = &announcing.layer2 {
             layer2.set(wanted);

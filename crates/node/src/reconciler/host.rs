@@ -46,7 +46,6 @@ impl Reconciler {
         if before.is_some() && uplink(&before) != uplink(&self.fabric) {
             self.leave_former_uplinks();
         }
-        self.fabric_written &= before == self.fabric;
     }
 
     fn node_fault(&self) -> Option<String> {
@@ -79,6 +78,7 @@ impl Reconciler {
         self.tend_old_network();
         let Some(fabric) = &self.fabric else { return };
         let outcome = fabric::apply(&mut self.rtnl, &self.sysctls, fabric, &self.pods);
+        let is_repair = self.written_fabric.is_repair(fabric, &outcome);
         let gateways: Vec<IpAddr> = fabric.pod_ranges.iter().copied().map(addr::gateway).collect();
         let held = self.gateways_in_kernel();
         // Without its gateway no pod works; any other error concerns one route.
@@ -88,10 +88,6 @@ impl Reconciler {
         self.faults.set(fine, None::<String>);
         self.faults.set(failed, &outcome.errors);
 
-        // What had failed and now succeeds is no other program's doing.
-        let caught_up =
-            std::mem::replace(&mut self.fabric_errors, outcome.errors.len()) > outcome.errors.len();
-        let is_repair = std::mem::replace(&mut self.fabric_written, true) && !caught_up;
         let summary = match outcome.changes.split_at(outcome.changes.len().min(NAMED_CHANGES)) {
             ([], _) => return,
             (all, []) => all.join(", "),

@@ -52,7 +52,7 @@ use self::faults::Faults;
 use self::http_guard::Guarding;
 use self::pacing::Inspections;
 use self::pod_watch::PodWatch;
-use self::repairs::Repairs;
+use self::repairs::{LastWrite, Repairs};
 use self::takeover::Takeover;
 use crate::Options;
 use crate::epochs::Epochs;
@@ -72,7 +72,7 @@ const UNOWNED_TABLES: &str = "PODWIRE_UNOWNED_TABLES";
 pub(crate) struct Surroundings {
     pub options: Options,
     pub location: String,
-    pub api_server: Option<SocketAddr>,
+    pub api_server: Vec<SocketAddr>,
     pub dns: Option<podwire_dns::Server>,
     pub lookups: Arc<Lookups>,
     pub flows: Arc<Flows>,
@@ -108,10 +108,7 @@ pub(crate) struct Reconciler {
     /// Reading the rules back is costly, so it takes a bounded share of the time.
     next_rules_sync: Instant,
     fabric: Option<Fabric>,
-    /// It has not changed since it was written, so a difference is another program's doing.
-    fabric_written: bool,
-    /// How many parts of the fabric could not be written the last time.
-    fabric_errors: usize,
+    written_fabric: LastWrite<Fabric>,
     /// The tunnel device's index.
     tunnel: Option<u32>,
     pods: Vec<Attachment>,
@@ -149,11 +146,8 @@ impl Reconciler {
     ) -> Result<Reconciler> {
         let unowned = std::env::var_os(UNOWNED_TABLES).is_some();
         let mut rules = if unowned { Rules::open_unprotected()? } else { Rules::open()? };
-        let compiler = Compiler::new(
-            around.options.node.clone(),
-            settings.clone(),
-            around.api_server.into_iter().collect(),
-        );
+        let compiler =
+            Compiler::new(around.options.node.clone(), settings.clone(), around.api_server.clone());
         Ok(Reconciler {
             settings_stamp: None,
             started: Instant::now(),
@@ -172,8 +166,7 @@ impl Reconciler {
             layout_stale: false,
             next_rules_sync: Instant::now(),
             fabric: None,
-            fabric_written: false,
-            fabric_errors: 0,
+            written_fabric: LastWrite::NONE,
             tunnel: None,
             pods: Vec::new(),
             pods_known: false,

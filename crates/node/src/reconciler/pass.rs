@@ -25,6 +25,7 @@ impl Reconciler {
                     Event::Source(update) => self.take_update(update),
                     Event::Kernel(Notice::PodLinkGone(link)) => self.release_pod(link),
                     Event::Kernel(Notice::Changed) => self.inspections.suspected = true,
+                    Event::ApiServer(endpoints) => self.compiler.set_api_server(endpoints),
                     Event::Request(request, reply) => {
                         if let (Request::Admit(pod), true) = (&request, self.pods_known) {
                             self.take_pod(pod);
@@ -118,7 +119,7 @@ impl Reconciler {
             }
             self.look_for_stranded_pods();
             self.write_host();
-            self.announcing.links = None;
+            self.announcing.host = None;
             self.inspections.end(if settled { began.elapsed() } else { Duration::ZERO });
         }
         self.announcing.behind |= delta.announcements || inspect;

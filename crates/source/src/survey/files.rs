@@ -19,11 +19,6 @@ const MAX_WAITING_VALUES: usize = 5_000_000;
 const FEWEST_MACHINES: usize = 2;
 const PODS_PER_MACHINE: usize = 200;
 
-/// Files, folders with all that is below them, and `-` for standard input.
-pub fn from_files(paths: &[impl AsRef<Path>]) -> Result<Facts, Errors> {
-    from_inputs(&manifests::load_up_to(paths, manifests::MAX_DUMP_BYTES)?)
-}
-
 /// What a cluster ran is taken as it is. Other manifests get what Kubernetes would give them.
 pub fn from_inputs(inputs: &[Input]) -> Result<Facts, Errors> {
     from_inputs_in(inputs, None)

@@ -21,7 +21,7 @@ use podwire_model::{Kind, Name, ObjectName, ObjectRef, Printable};
 use prost::Message;
 use serde::de::DeserializeOwned;
 
-pub use self::files::{from_files, from_inputs, from_inputs_in};
+pub use self::files::{from_inputs, from_inputs_in};
 pub use self::http::Routes;
 pub(crate) use self::http::{named_secrets, unknown};
 pub(crate) use self::others::{AGENT_CONFIG_MAP, COREDNS_CONFIG_MAP, SANDBOX_REASONS};
