@@ -6,6 +6,7 @@ use crate::explain::explain;
 use crate::native::label;
 use crate::protocol::{Arguments, Config, Report, Version};
 use crate::records::{self, Lease, Records};
+pub use crate::reference::host_local::fuzz::host_local;
 
 /// `cni check` points into the file, and passes nothing that a plugin cannot read. A result that is handed
 /// along a chain stays the same.

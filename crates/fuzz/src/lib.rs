@@ -50,12 +50,15 @@ pub const TARGETS: &[Target] = &[
     target("htpasswd", http::htpasswd, || lines("htpasswd"), 30, 64),
     target("values", values::text, || lines("values"), 2000, 128),
     // From the node.
-    target("netlink", podwire_kernel::foreign::fuzz::datagram, || hex("netlink"), 2000, 32),
+    target("netlink", podwire_kernel::fuzz::datagram, || hex("netlink"), 2000, 32),
+    target("read_back", podwire_kernel::fuzz::read_back, || hex("read-back"), 4000, 32),
+    target("node_files", podwire_node::fuzz::files, || lines("node-files"), 2000, 64),
     target("control", values::control, || lines("control"), 1000, 256),
     target("resolv_conf", podwire_dns::fuzz::resolv_conf, || files("fuzz/samples/resolv.conf"), 500, 64),
     target("cni_configuration", podwire_cni::fuzz::configuration, || lines("cni"), 600, 64),
     target("cni_arguments", podwire_cni::fuzz::arguments, || lines("cni-arguments"), 1000, 128),
     target("cni_records", podwire_cni::fuzz::records, || lines("cni-records"), 1000, 256),
+    target("host_local", podwire_cni::fuzz::host_local, || lines("host-local"), 1500, 64),
     // From a user.
     target("yaml", podwire_source::manifests::fuzz::pieces, || lines("yaml"), 290, 16),
     target("manifests", cluster::manifests, cluster::manifest_files, 40, 16),

@@ -7,6 +7,8 @@ mod error;
 pub mod fabric;
 pub mod fastpath;
 pub mod foreign;
+#[doc(hidden)]
+pub mod fuzz;
 pub mod needs;
 mod netlink;
 pub mod netns;

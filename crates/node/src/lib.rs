@@ -9,6 +9,8 @@ mod control;
 mod epochs;
 mod feedback;
 mod flows;
+#[doc(hidden)]
+pub mod fuzz;
 mod guard;
 mod health;
 pub mod http;

@@ -5,7 +5,7 @@
 
 mod bandwidth;
 mod bridge;
-mod host_local;
+pub(crate) mod host_local;
 pub mod install;
 mod keys;
 mod portmap;

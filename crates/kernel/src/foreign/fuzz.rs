@@ -1,4 +1,4 @@
-//! A fuzz target, which `crates/fuzz` runs. Links and routes are decoded by `netlink-packet-route`.
+//! One of the targets in [`crate::fuzz`].
 
 use podwire_model::inspection::TableFamily;
 

@@ -1,8 +1,7 @@
 //! Reads other programs' nftables rules, iptables-nft's among them, to tell what they drop.
 
 mod attributes;
-#[doc(hidden)]
-pub mod fuzz;
+pub(crate) mod fuzz;
 mod rule;
 mod values;
 mod xtables;

@@ -28,7 +28,7 @@ impl Nft {
     }
 }
 
-fn packets(rule: &[u8]) -> Option<u64> {
+pub(super) fn packets(rule: &[u8]) -> Option<u64> {
     let expression = FIRST_EXPRESSION.into_iter().try_fold(rule, find_attr)?;
     find_attr(expression, EXPRESSION_NAME).filter(|name| *name == b"counter\0")?;
     Some(u64::from_be_bytes(COUNTED_PACKETS.into_iter().try_fold(expression, find_attr)?.try_into().ok()?))

@@ -2,6 +2,7 @@
 
 mod counters;
 mod expression;
+pub(crate) mod fuzz;
 mod read;
 mod rule;
 mod shared;

@@ -142,7 +142,7 @@ fn text(name: &CStr) -> Name {
     name.to_string_lossy().into()
 }
 
-fn chain(reply: &[u8], table: Table) -> Option<(Name, Chain)> {
+pub(super) fn chain(reply: &[u8], table: Table) -> Option<(Name, Chain)> {
     let chain = ChainAttrs::new(reply);
     // The kernel lists the chains of every table of the family.
     if chain.get_table().ok()?.to_bytes() != table.name.as_bytes() {
@@ -157,7 +157,7 @@ fn chain(reply: &[u8], table: Table) -> Option<(Name, Chain)> {
     Some((text(chain.get_name().ok()?), Chain { hook, rules: Vec::new() }))
 }
 
-fn rule(reply: &[u8]) -> Option<(Name, Encoded)> {
+pub(super) fn rule(reply: &[u8]) -> Option<(Name, Encoded)> {
     let rule = RuleAttrs::new(reply);
     let data = rule.get_userdata().unwrap_or_default();
     let fingerprint = match data.strip_prefix(&[FINGERPRINT, 8]).and_then(<[u8]>::first_chunk) {
@@ -171,7 +171,7 @@ fn rule(reply: &[u8]) -> Option<(Name, Encoded)> {
     Some((text(rule.get_chain().ok()?), Encoded { fingerprint, handle, ..Encoded::default() }))
 }
 
-fn set(reply: &[u8]) -> Option<(Name, Set)> {
+pub(super) fn set(reply: &[u8]) -> Option<(Name, Set)> {
     let set = SetAttrs::new(reply);
     let flags = set.get_flags().unwrap_or_default();
     let data = set.get_data_type().ok().map(|kind| match kind {
@@ -189,7 +189,7 @@ fn set(reply: &[u8]) -> Option<(Name, Set)> {
     (flags & SET_ANONYMOUS == 0).then_some((text(set.get_name().ok()?), Set { flags, key, data, fields }))
 }
 
-fn elements(reply: &[u8]) -> impl Iterator<Item = (Key, Value)> {
+pub(super) fn elements(reply: &[u8]) -> impl Iterator<Item = (Key, Value)> {
     let list = SetelemListAttrs::new(&reply[HEADER_BYTES..]).get_elements();
     list.into_iter().flat_map(|list| list.get_elem()).filter_map(|element| {
         let bound = match find_attr(element.get_buf(), KEY_END).map(|last| DataAttrs::new(last).get_value()) {

@@ -25,7 +25,7 @@ const BUFFER_BYTES: usize = 4 << 20;
 /// From the outer UDP header to the inner IP header.
 const TUNNEL_HEADERS: u32 = 8 + 8 + 14;
 
-const NFT_MSG_TRACE: i32 = 17;
+pub(super) const NFT_MSG_TRACE: i32 = 17;
 const NFT_META_NFTRACE: u32 = 12;
 
 /// Its tables belong to its socket, so the kernel removes them however the trace or the agent ends.
@@ -205,7 +205,7 @@ impl Rule {
 
 /// What one rule, or one chain's policy, did with a packet.
 #[derive(Default)]
-struct Event {
+pub(super) struct Event {
     packet: u32,
     family: &'static str,
     table: String,
@@ -218,7 +218,7 @@ struct Event {
 }
 
 impl Event {
-    fn parse(payload: &[u8]) -> Option<Event> {
+    pub fn parse(payload: &[u8]) -> Option<Event> {
         const TABLE: u16 = 1;
         const CHAIN: u16 = 2;
         const RULE_HANDLE: u16 = 3;

@@ -127,7 +127,7 @@ fn default_vlan(payload: &[u8]) -> Option<u16> {
 
 impl Nature {
     /// Reads the kind by itself, so that an option of a later kernel does not hide it.
-    fn parse(payload: &[u8]) -> Option<Nature> {
+    pub(crate) fn parse(payload: &[u8]) -> Option<Nature> {
         let flags = LinkHeader::parse(payload).ok()?.flags;
         let find = |bytes: &[u8], kind: u16| {
             let found = NlasIterator::new(bytes).map_while(|raw| raw.ok()).find(|raw| raw.kind() == kind);

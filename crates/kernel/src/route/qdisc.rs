@@ -72,7 +72,7 @@ impl Bucket {
         options.map(|(kind, value)| TcOption::Other(DefaultNla::new(kind, value))).into()
     }
 
-    pub(super) fn parse(payload: &[u8]) -> Option<Bucket> {
+    pub(crate) fn parse(payload: &[u8]) -> Option<Bucket> {
         let attributes = payload.get(HEADER_BYTES..)?;
         attribute(attributes, TCA_KIND)
             .filter(|kind| kind.strip_suffix(b"\0") == Some(BUCKET_KIND.as_bytes()))?;
@@ -113,7 +113,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    fn parse(payload: &[u8]) -> Option<Filter> {
+    pub(crate) fn parse(payload: &[u8]) -> Option<Filter> {
         let priority = (TcHeader::parse(payload).ok()?.info >> 16) as u16;
         Some(Filter { priority, redirect: TcMessage::parse(payload).ok().and_then(redirect_of) })
     }

@@ -33,7 +33,7 @@ fn files(folder: &Place) -> Seen<Vec<ConfigurationFile>> {
     folder.list()?.into_iter().filter(is_read).take(MOST_FILES).map(file).collect()
 }
 
-fn parse(file: &str, bytes: &[u8]) -> Result<Network, String> {
+pub fn parse(file: &str, bytes: &[u8]) -> Result<Network, String> {
     if bytes.trim_ascii().is_empty() {
         return Err("it is empty".into());
     }

@@ -1,8 +1,8 @@
 //! Looks at the node that this thread runs on, with or without an agent. It only reads.
 
-mod configuration;
+pub(crate) mod configuration;
 mod files;
-mod pools;
+pub(crate) mod pools;
 mod runtime;
 mod stack;
 

@@ -39,7 +39,8 @@ pub fn of_host(root: &Path, folder: &Place, cni: &Cni) -> Seen<Vec<Pool>> {
             return of_podwire(&Place::under(root, main["stateDir"].as_str().unwrap_or(DEFAULT_STATE_DIR)));
         }
         ("flannel", _) => {
-            flannel_ranges(&Place::under(root, main["subnetFile"].as_str().unwrap_or(FLANNEL_FILE)))?
+            let file = Place::under(root, main["subnetFile"].as_str().unwrap_or(FLANNEL_FILE));
+            flannel_ranges(&String::from_utf8_lossy(&file.read().map_err(|error| file.unreadable(&error))?))
         }
         (_, Some("host-local")) => configured_ranges(ipam),
         (_, keeper) => return Err(format!("{} keeps its address records elsewhere", keeper.unwrap_or(kind))),
@@ -62,7 +63,7 @@ pub fn of_host(root: &Path, folder: &Place, cni: &Cni) -> Seen<Vec<Pool>> {
 }
 
 /// One of host-local's ranges.
-struct Span {
+pub struct Span {
     subnet: IpNet,
     first: IpAddr,
     last: IpAddr,
@@ -88,25 +89,24 @@ impl Span {
         (self.first..=self.last).contains(&address)
     }
 
-    fn capacity(&self) -> u64 {
+    pub fn capacity(&self) -> u64 {
         count(self.first, self.last).saturating_sub(self.contains(self.gateway).into())
     }
 }
 
-fn configured_ranges(ipam: &Value) -> Vec<Vec<Span>> {
+pub fn configured_ranges(ipam: &Value) -> Vec<Vec<Span>> {
     let span = |range: &Value| Some(Span::new(range["subnet"].as_str()?.parse().ok()?, range));
     let sets = ipam["ranges"].as_array().into_iter().flatten().filter_map(Value::as_array);
     let sets = sets.map(|set| set.iter().filter_map(span).collect::<Vec<_>>());
     span(ipam).map(|span| vec![span]).into_iter().chain(sets).filter(|set| !set.is_empty()).collect()
 }
 
-fn flannel_ranges(file: &Place) -> Seen<Vec<Vec<Span>>> {
-    let text = String::from_utf8_lossy(&file.read().map_err(|error| file.unreadable(&error))?).into_owned();
+pub fn flannel_ranges(text: &str) -> Vec<Vec<Span>> {
     let subnet = |line: &str| match line.split_once('=')? {
         ("FLANNEL_SUBNET" | "FLANNEL_IPV6_SUBNET", subnet) => subnet.trim().parse().ok(),
         _ => None,
     };
-    Ok(text.lines().filter_map(subnet).map(|subnet| vec![Span::new(subnet, &Value::Null)]).collect())
+    text.lines().filter_map(subnet).map(|subnet| vec![Span::new(subnet, &Value::Null)]).collect()
 }
 
 /// With both ends.

@@ -38,7 +38,7 @@ pub fn here() -> io::Result<Vec<Listener>> {
 }
 
 /// The local address and the state. Addresses are printed as words in the machine's byte order.
-fn parse(line: &str) -> Option<(SocketAddr, &str)> {
+pub fn parse(line: &str) -> Option<(SocketAddr, &str)> {
     let mut columns = line.split_ascii_whitespace();
     let ((address, port), state) = (columns.nth(1)?.split_once(':')?, columns.nth(1)?);
     let word = |at| Some(u32::from_str_radix(address.get(at..at + 8)?, 16).ok()?.to_ne_bytes());

@@ -5,7 +5,7 @@
 
 mod echo;
 mod knock;
-mod listeners;
+pub(crate) mod listeners;
 mod lookup;
 mod places;
 

@@ -1,5 +1,6 @@
 //! The IPAM plugin of type `host-local`. Of the configuration it judges only `ipam`; the rest is its caller's.
 
+pub(crate) mod fuzz;
 mod node;
 mod ranges;
 mod store;
@@ -210,8 +211,12 @@ fn resolver(path: &Path) -> Result<Dns> {
         return Code::Configuration
             .fail(format_args!("the resolvConf {} is larger than 64 KiB", path.display()));
     }
+    Ok(resolver_in(&bytes))
+}
+
+fn resolver_in(file: &[u8]) -> Dns {
     let mut dns = Dns::default();
-    for line in String::from_utf8_lossy(&bytes).lines() {
+    for line in String::from_utf8_lossy(file).lines() {
         let mut words = line.split_whitespace().map(str::to_owned);
         match words.next().as_deref() {
             Some("nameserver") => dns.nameservers.extend(words.next()),
@@ -221,5 +226,5 @@ fn resolver(path: &Path) -> Result<Dns> {
             _ => {}
         }
     }
-    Ok(dns)
+    dns
 }
