@@ -16,13 +16,13 @@ cmd_bench() {
     [[ " ${names[*]} " != *" http "* ]] || scripts/install-packages nginx-light:nginx wrk:wrk
     testbed/cluster install
     cmd_dist
-    build_release --features=podwire-bench/programs "${names[@]/#/--example=bench-}"
+    build_release --features=podwire-bench/programs "${names[@]/#/--bin=bench-}"
     mkdir -p dist/bench
     for name in "${names[@]}"; do
         say "benchmark '$name'"
         results+=("$PWD/dist/bench/$name.json")
         rm -f "${results[-1]}"
-        as_root "$(release_dir)/examples/bench-$name" --podwire "$PWD/dist/podwire" --tools "$TESTBED_TOOLS" \
+        as_root "$(release_dir)/bench-$name" --podwire "$PWD/dist/podwire" --tools "$TESTBED_TOOLS" \
             --results "${results[-1]}" "$@" || failed=1
     done
     ((${#names[@]} == 1)) || summarise "${results[@]}"
