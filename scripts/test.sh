@@ -49,7 +49,8 @@ prepare_cluster_tests() {
     testbed/cluster install
     if [[ ${PODWIRE_DEBUG:-} ]]; then
         export PODWIRE_BINARY PODWIRE_IMAGE
-        cargo build --locked --workspace --bin podwire
+        # With a test among its targets, the build shares its dependencies with `./dev test`.
+        cargo build --locked --workspace --bin podwire --test invocation
         PODWIRE_BINARY=$(target_dir)/debug/podwire PODWIRE_IMAGE=$(target_dir)/debug/podwire-image.tar
         scripts/image "$PODWIRE_BINARY" "$PODWIRE_IMAGE"
     else

@@ -1,11 +1,16 @@
 //! What becomes of open connections, and of the kernel's tables, as Services change.
 
+use std::time::{Duration, Instant};
+
 use podwire_lab::Connection;
 
 use crate::support::*;
 
-/// Keeps asking from the same socket, which would keep a stale conntrack entry alive.
-fn await_backend(flows: &[Connection], pod: Option<&str>) {
+const PROMISE: Duration = Duration::from_secs(2);
+
+/// Keeps asking from the same socket, which would keep a stale conntrack entry alive. Returns how long that took.
+fn await_backend(flows: &[Connection], pod: Option<&str>) -> Duration {
+    let began = Instant::now();
     for flow in flows {
         flow.set_timeout(SILENCE / 8).unwrap();
         eventually(&format!("{:?} reaches {pod:?}", flow.socket()), || {
@@ -15,6 +20,7 @@ fn await_backend(flows: &[Connection], pod: Option<&str>) {
         });
         flow.set_timeout(PATIENCE).unwrap();
     }
+    began.elapsed()
 }
 
 #[test]
@@ -24,7 +30,7 @@ fn f12_svc_25_26_a_udp_flow_follows_its_service() {
     in_labs(&[pod("web-a", 1), pod("client", 0)], |lab| {
         let (client, node) = (lab.pod("client"), lab.node(0));
         unration_icmp(&node);
-        let mut flows = Vec::new();
+        let (mut flows, mut waits) = (Vec::new(), Vec::new());
         for (family, inner) in [(V4, "10.96.0.80:80"), (V6, "[fd00:10:96::80]:80")] {
             let (inner, port) = (inner.parse().unwrap(), (node.address(family), 30080).into());
             let ends =
@@ -34,23 +40,25 @@ fn f12_svc_25_26_a_udp_flow_follows_its_service() {
         // These leave entries that no rule has translated.
         flows.iter().for_each(|flow| drop(flow.socket().send(b"early")));
         lab.apply(&web).unwrap();
-        await_backend(&flows, Some("web-a"));
+        waits.push(await_backend(&flows, Some("web-a")));
 
         // The old backend still answers, so only a deleted entry can move a flow.
         let stream = client.connect(Tcp, cluster_ip(lab, "web", V4)).unwrap();
         lab.apply(&(pod("web-b", 0) + &unready(pod("web-a", 1)))).unwrap();
-        await_backend(&flows, Some("web-b"));
+        waits.push(await_backend(&flows, Some("web-b")));
         assert_eq!(stream.ask().unwrap().pod, "web-a", "TCP connections are never cut");
 
         lab.kill_agent(0, Signal::SIGKILL).unwrap();
         lab.apply(&(pod("web-a", 1) + &unready(pod("web-b", 0)))).unwrap();
         lab.start_agent(0).unwrap();
-        await_backend(&flows, Some("web-a"));
+        waits.push(await_backend(&flows, Some("web-a")));
 
         lab.apply(&unready(pod("web-a", 1))).unwrap();
-        await_backend(&flows, None);
+        waits.push(await_backend(&flows, None));
         lab.apply(&pod("web-b", 0)).unwrap();
-        await_backend(&flows, Some("web-b"));
+        waits.push(await_backend(&flows, Some("web-b")));
+        // A busy machine may break the promise once.
+        assert!(waits.iter().filter(|&&wait| wait > PROMISE).count() <= 1, "{waits:?}");
         lab.delete("Service", "web").unwrap();
         eventually("no entry leads to a backend", || {
             sh(&node, "conntrack -L -p udp --reply-port-src 8080").is_empty().then_some(())
