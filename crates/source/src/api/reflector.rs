@@ -23,6 +23,8 @@ use crate::wire::{self, Encoded, Meta, Reading};
 const BATCH: usize = 256;
 /// One may be a bad connection. But a server whose etcd was restored waits for our version in silence.
 const SILENT_WATCHES_UNTIL_LIST: u32 = 2;
+/// A kind that merely does not change is silent too, and every node would list it every few minutes.
+const MOST_SILENT_WATCHES: u32 = 32;
 /// A server needs a few seconds to serve a new definition, or the old ones after its start.
 const UNSERVED_UNTIL_FAULT: u32 = 5;
 
@@ -38,6 +40,8 @@ pub struct Reflector<'a> {
     listed: bool,
     /// Since the last event or list.
     silent_watches: u32,
+    /// Doubles with each list that silence has led to. An event or a fault starts it anew.
+    silent_watches_until_list: u32,
     /// How often in a row a custom resource was defined and yet not found.
     unserved: u32,
     backoff: Duration,
@@ -68,6 +72,7 @@ impl<'a> Reflector<'a> {
             next: Step::List(freshness),
             listed: false,
             silent_watches: 0,
+            silent_watches_until_list: SILENT_WATCHES_UNTIL_LIST,
             unserved: 0,
             backoff: api.pace.first_backoff,
         }
@@ -112,6 +117,7 @@ impl<'a> Reflector<'a> {
     }
 
     async fn recover(&mut self, error: Error) {
+        self.silent_watches_until_list = SILENT_WATCHES_UNTIL_LIST;
         if error.is_version_lost() {
             self.next = Step::List(match &self.next {
                 Step::Watch(version) => Freshness::NotOlderThan(version.clone()),
@@ -195,7 +201,9 @@ impl<'a> Reflector<'a> {
             // really away, the next request says so.
             outcome = Ok(());
             self.silent_watches += 1;
-            if self.silent_watches >= SILENT_WATCHES_UNTIL_LIST {
+            if self.silent_watches >= self.silent_watches_until_list {
+                self.silent_watches_until_list =
+                    (self.silent_watches_until_list * 2).min(MOST_SILENT_WATCHES);
                 self.next = Step::List(Freshness::Latest);
             }
         }
@@ -211,7 +219,7 @@ impl<'a> Reflector<'a> {
     async fn follow(&mut self, mut reader: Reader) -> Result<()> {
         let mut changes = Vec::new();
         while let Some(event) = reader.event().await? {
-            self.silent_watches = 0;
+            (self.silent_watches, self.silent_watches_until_list) = (0, SILENT_WATCHES_UNTIL_LIST);
             let outcome = self.apply(&event, &mut changes);
             // Events that arrived together go on together; none waits for another.
             if outcome.is_err() || !reader.has_event() || changes.len() >= BATCH {

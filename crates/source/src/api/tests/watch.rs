@@ -195,6 +195,18 @@ async fn f38_two_silent_watches_in_a_row_lead_to_the_latest_list_even_if_it_is_o
 }
 
 #[tokio::test]
+async fn a_kind_that_never_changes_is_listed_ever_more_rarely() {
+    let (server, _updates) = synced(|api| api.pace.silence = Duration::from_millis(100)).await;
+    for silent_watches in [2, 4, 8] {
+        let mut held = Vec::new();
+        for _ in 0..silent_watches {
+            held.push(server.watch(10).await.begin().await);
+        }
+        server.list("limit=500").await.answer(&list(10, "", &[node("a", 1), node("b", 2)])).await;
+    }
+}
+
+#[tokio::test]
 async fn an_error_in_a_watch_leads_to_a_list_unless_the_server_is_busy_or_away() {
     let (server, mut updates) = synced(|_| {}).await;
     server.watch(10).await.answer(&event("ERROR", &status(429, "busy"))).await;
