@@ -22,15 +22,22 @@ pub struct View {
     /// Of the pods that are ready.
     pub addresses: BTreeMap<String, Vec<IpAddr>>,
     labels: BTreeMap<String, Value>,
+    /// The ready ones of each Service's slices.
+    endpoints: BTreeMap<String, BTreeSet<IpAddr>>,
 }
 
 impl View {
     pub fn take(cluster: &Cluster) -> Result<View> {
         let mut view = View::default();
-        for object in items(&cluster.get(&["-n", NAMESPACE, "pods,services"])?["items"]) {
+        for object in items(&cluster.get(&["-n", NAMESPACE, "pods,services,endpointslices"])?["items"]) {
             let name = object["metadata"]["name"].as_str().context("an object has no name")?.to_owned();
             if object["kind"] == "Service" {
                 view.services.insert(name, Service(objects::Service(object.clone())));
+            } else if let Some(service) = object["metadata"]["labels"]["kubernetes.io/service-name"].as_str()
+            {
+                let ready = items(&object["endpoints"]).filter(|it| it["conditions"]["ready"] == true);
+                let ready = addresses(ready.flat_map(|it| texts(&it["addresses"])));
+                view.endpoints.entry(service.into()).or_default().extend(ready);
             } else if object["status"]["containerStatuses"][0]["ready"] == true {
                 let ips = items(&object["status"]["podIPs"]).filter_map(|it| it["ip"].as_str());
                 view.addresses.insert(name.clone(), addresses(ips));
@@ -85,6 +92,11 @@ pub fn agreement(world: &World) -> Result<View> {
         distinct.len() == 2 * holders.len(),
         "pods and balancers need two addresses of their own: {holders:?}"
     );
+    for (name, service) in &view.services {
+        let (listed, selected) =
+            (view.endpoints.get(name).cloned().unwrap_or_default(), view.backends(service));
+        ensure!(listed == selected, "Kubernetes' own slices of {name} have {listed:?}, not {selected:?}");
+    }
     for node in NODES {
         services(&world.cluster, node, &view).and_then(|()| pods(world, node, &view)).context(node)?;
     }

@@ -103,6 +103,10 @@ impl Blow {
             StopApiServer => {
                 cluster.start("control", "kube-apiserver", &[])?;
                 eventually(120, "the API server", || cluster.kubectl(&["get", "--raw=/readyz"]))?;
+                // Its watches back off further with each outage, until EndpointSlices come minutes late.
+                // In a real cluster it would have lost its lease, and ended.
+                cluster.stop("control", "kube-controller-manager", "KILL")?;
+                cluster.start("control", "kube-controller-manager", &[])?;
                 world.note("the API server is back");
             }
             Flush if !tables_have_owners()? => return gap(dealt, dealt + REPAIR),
