@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use ipnet::IpNet;
 use podwire_kernel::netns::Netns;
 use podwire_kernel::route::{LinkSpec, Route, Rtnl};
@@ -84,9 +84,10 @@ impl Network {
                 rtnl.add_route(&Route::default_via(gateway, uplink))?;
             }
         }
-        // Asking for a link makes the kernel finish its work on the new carrier.
-        switch.link(name)?;
-        rtnl.link(UPLINK)?;
+        // Neither end sends anything until the kernel has noticed its carrier.
+        let runs = |rtnl: &mut Rtnl, link| rtnl.nature(link).is_ok_and(|it| it.running);
+        crate::poll(|| (runs(&mut switch, port) && runs(&mut rtnl, uplink)).then_some(()))
+            .with_context(|| format!("the link of {name} got no carrier"))?;
         let host = Host::new(&ObjectName::global(name), "", netns, addresses, &self.runtime);
         Ok(Host { resolver: Resolver::plain(&gateways[..1]), ..host })
     }

@@ -133,13 +133,14 @@ impl Nature {
             let found = NlasIterator::new(bytes).map_while(|raw| raw.ok()).find(|raw| raw.kind() == kind);
             found.map(|raw| raw.value().to_vec()).unwrap_or_default()
         };
-        let info = find(payload.get(size_of::<libc::ifinfomsg>()..)?, libc::IFLA_LINKINFO);
-        let kind = find(&info, libc::IFLA_INFO_KIND);
+        let attributes = payload.get(size_of::<libc::ifinfomsg>()..)?;
+        let kind = find(&find(attributes, libc::IFLA_LINKINFO), libc::IFLA_INFO_KIND);
         Some(Nature {
             bridge: kind == b"bridge\0",
             veth: kind == b"veth\0",
             promiscuous: flags.contains(LinkFlags::Promisc),
-            running: flags.contains(LinkFlags::Running),
+            // IFF_RUNNING is also set while the state is unknown, as on a new veth.
+            running: find(attributes, libc::IFLA_OPERSTATE) == [libc::IF_OPER_UP as u8],
         })
     }
 }
