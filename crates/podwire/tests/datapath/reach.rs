@@ -171,6 +171,7 @@ fn segmented_datagrams(client: &Host, service: SocketAddr, server: &Host) {
         // Older kernels segment only for a device that does checksums, and the sender must then do it.
         assert_eq!(error.raw_os_error(), Some(nix::libc::EIO));
         assert!(sh(client, "ethtool -k eth0").contains("tx-checksumming: off"));
+        setsockopt(&near, sockopt::UdpGsoSegment, &0).unwrap();
         datagrams.iter().for_each(|datagram| _ = near.send_to(datagram, service).unwrap());
     }
     for fill in 1..=3 {

@@ -171,6 +171,7 @@ fn f33_after_sigterm_an_open_request_is_answered_and_then_the_process_ends() {
     )
     .unwrap();
     let backend = lab.pod("web").run(|| TcpListener::bind("0.0.0.0:8000")).unwrap();
+    socket2::SockRef::from(&backend).set_read_timeout(Some(PATIENCE)).unwrap();
     let (outside, door) = (lab.outside(), (lab.ingress_addresses()[0], 80));
     let mut client = send(&outside, door, "shop.test", "/slow").unwrap();
     let (mut server, _) = backend.accept().unwrap();

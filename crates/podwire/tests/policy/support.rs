@@ -70,7 +70,9 @@ pub fn count_arrivals(host: &Host, name: &str, matching: &str) {
 }
 
 pub fn udp_socket(host: &Host, family: Family) -> UdpSocket {
-    host.run(|| UdpSocket::bind((host.address(family), 0))).unwrap()
+    let socket = host.run(|| UdpSocket::bind((host.address(family), 0))).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket
 }
 
 /// Whether a datagram from one socket reaches the other in time.

@@ -9,7 +9,7 @@ use podwire_lab::{Builder, Host, Lab};
 use podwire_model::report::FastPathCounters;
 use podwire_model::settings::Settings;
 use podwire_model::{Family, Protocol};
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockRef, Socket, Type};
 
 /// How long a test listens before it takes a packet for dropped.
 pub const SILENCE: Duration = Duration::from_millis(400);
@@ -111,7 +111,10 @@ pub fn tcp_pair(client: &Host, dialled: SocketAddr, listener: &TcpListener) -> (
 /// Listens in both families, in place of the lab's responder.
 pub fn listen(host: &Host, port: u16) -> TcpListener {
     host.silence(Protocol::Tcp, port);
-    host.run(|| TcpListener::bind(("::", port))).unwrap()
+    let listener = host.run(|| TcpListener::bind(("::", port))).unwrap();
+    // Or `accept` would wait for ever for a connection that was lost.
+    SockRef::from(&listener).set_read_timeout(Some(PATIENCE)).unwrap();
+    listener
 }
 
 /// Sends `bytes` of a pattern each way, and checks every one.
