@@ -67,15 +67,14 @@ pub struct Compiler {
 }
 
 impl Compiler {
-    /// `api_server` is where this node reaches the API, which no Service may capture.
-    pub fn new(node: Name, settings: Settings, api_server: Vec<SocketAddr>) -> Compiler {
+    pub fn new(node: Name, settings: Settings) -> Compiler {
         let mut cluster = Cluster::default();
         cluster.network_changed = true;
         Compiler {
             settings,
             cluster,
             around: Surroundings { node, ..Surroundings::default() },
-            api_server,
+            api_server: Vec::new(),
             ledger: Ledger::default(),
             pod_ranges: Vec::new(),
             policies: Policies::default(),
@@ -147,6 +146,7 @@ impl Compiler {
         }
     }
 
+    /// Where this node reaches the API, which no Service may capture.
     pub fn set_api_server(&mut self, endpoints: Vec<SocketAddr>) {
         self.api_server = endpoints;
         self.look_around();

@@ -87,7 +87,7 @@ impl Builder<'_> {
         let addresses = outward.iter().filter(|(_, address)| Family::of(*address) == family);
         for (kind, key) in addresses.map(|&(kind, address)| (kind, key(address, port.port))).chain(node_port)
         {
-            if around.is_api_server(key) {
+            if around.is_api_server(key, self.settings) {
                 let cause =
                     format!("{key} is the API server's own endpoint, and would cut this node off from it");
                 self.refuse("AddressRefused", cause, "use another address or port");

@@ -46,9 +46,12 @@ impl Surroundings {
     }
 
     /// A NodePort takes its number on this node's addresses.
-    pub fn is_api_server(&self, key: FrontendKey) -> bool {
+    pub fn is_api_server(&self, key: FrontendKey, settings: &ServiceSettings) -> bool {
+        let is_own = |address: IpAddr| {
+            self.node_addresses.contains(&address) || settings.localhost_node_ports && address.is_loopback()
+        };
         let takes = |address: IpAddr| match key.address.is_unspecified() {
-            true => Family::of(address) == Family::of(key.address) && self.node_addresses.contains(&address),
+            true => Family::of(address) == Family::of(key.address) && is_own(address),
             false => address == key.address,
         };
         key.protocol == Protocol::Tcp

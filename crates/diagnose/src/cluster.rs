@@ -53,7 +53,7 @@ impl Cluster {
             return &node.pod_ranges;
         }
         let compiler = self.with_blocks.get_or_init(|| {
-            let mut compiler = Compiler::new(Name::default(), self.settings_or_default(), Vec::new());
+            let mut compiler = Compiler::new(Name::default(), self.settings_or_default());
             let objects = (self.nodes.iter().map(|node| Object::Node(node.core.clone())))
                 .chain(self.pod_pools.iter().map(|pool| Object::PodPool(pool.clone().into())))
                 .chain(self.pod_blocks.iter().map(|block| Object::PodBlock(block.clone().into())));
@@ -147,7 +147,7 @@ impl Cluster {
     }
 
     pub fn compile_with(&self, node: &str, settings: Settings) -> Compiler {
-        let mut compiler = Compiler::new(node.into(), settings, Vec::new()).judging_every_pod();
+        let mut compiler = Compiler::new(node.into(), settings).judging_every_pod();
         self.changes().for_each(|change| compiler.apply(change));
         compiler.compile();
         compiler

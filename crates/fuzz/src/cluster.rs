@@ -137,7 +137,7 @@ fn compile<'a>(batches: impl Iterator<Item = &'a [Change]>) -> (Tables, HttpTabl
     let mut settings = Settings::default();
     (settings.ingress.enabled, settings.load_balancer.enabled) = (true, true);
     let mut http = HttpCompiler::new(&settings);
-    let mut node = Compiler::new("node-0".into(), settings, Vec::new()).judging_every_pod();
+    let mut node = Compiler::new("node-0".into(), settings).judging_every_pod();
     for batch in batches {
         batch.iter().for_each(|change| node.apply(change.clone()));
         batch.iter().for_each(|change| http.apply(change.clone()));

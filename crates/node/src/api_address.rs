@@ -5,28 +5,25 @@ use std::time::Duration;
 
 use tokio::net::lookup_host;
 use tokio::sync::mpsc;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::Event;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const PAUSE: Duration = Duration::from_secs(30);
 /// A balancer's name may give other addresses each time, and the kubelet may still use an earlier one.
 const REMEMBERED: usize = 32;
 
-/// Returns those of now, and sends all that are known whenever the name gives a new one.
-pub async fn follow(url: String, events: mpsc::Sender<Event>) -> Vec<SocketAddr> {
-    let first = resolve(&url).await;
-    let mut known = first.clone();
-    tokio::spawn(async move {
-        loop {
-            sleep(PAUSE).await;
-            if learn(&mut known, resolve(&url).await) {
-                let _ = events.send(Event::ApiServer(known.clone())).await;
-            }
+/// Sends all addresses that are known, whenever the name gives a new one.
+pub async fn follow(url: String, events: mpsc::Sender<Event>) {
+    let Some(endpoint) = endpoint(&url) else { return };
+    let mut known = Vec::new();
+    loop {
+        if learn(&mut known, lookup_host(&endpoint).await.into_iter().flatten().collect()) {
+            let _ = events.send(Event::ApiServer(known.clone())).await;
         }
-    });
-    first
+        sleep(if known.is_empty() { FIRST_PAUSE } else { PAUSE }).await;
+    }
 }
 
 /// Says whether any was new. The newest are first.
@@ -39,13 +36,11 @@ fn learn(known: &mut Vec<SocketAddr>, mut found: Vec<SocketAddr>) -> bool {
     any_new
 }
 
-async fn resolve(url: &str) -> Vec<SocketAddr> {
-    let Some(authority) = url.strip_prefix("https://").and_then(|rest| rest.split('/').next()) else {
-        return Vec::new();
-    };
+/// A lab's file has none.
+fn endpoint(url: &str) -> Option<String> {
+    let authority = url.strip_prefix("https://")?.split('/').next()?;
     let has_port = authority.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-    let endpoint = if has_port { authority.into() } else { format!("{authority}:443") };
-    timeout(PATIENCE, lookup_host(endpoint)).await.into_iter().flatten().flatten().collect()
+    Some(if has_port { authority.into() } else { format!("{authority}:443") })
 }
 
 #[cfg(test)]
@@ -59,9 +54,14 @@ mod tests {
             ("https://[fd00::2]", "[fd00::2]:443"),
             ("https://localhost:6443/", "127.0.0.1:6443"),
         ] {
-            assert!(resolve(url).await.contains(&endpoint.parse().unwrap()), "{url}");
+            let (events, mut inbox) = mpsc::channel(1);
+            tokio::spawn(follow(url.into(), events));
+            let Ok(Some(Event::ApiServer(found))) = tokio::time::timeout(PAUSE, inbox.recv()).await else {
+                panic!("nothing was found for {url}");
+            };
+            assert!(found.contains(&endpoint.parse().unwrap()), "{url}: {found:?}");
         }
-        assert_eq!(resolve("/run/snapshot.json").await, []);
+        assert_eq!(endpoint("/run/snapshot.json"), None);
     }
 
     #[test]

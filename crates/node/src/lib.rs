@@ -140,10 +140,9 @@ async fn serve(options: Options, mut settings: Settings) -> Result<()> {
     control::serve(Arc::new(options.clone()), flows.clone(), guard.clone(), events.clone())?;
     watch_kernel(events.clone())?;
     tokio::spawn(tick(events.clone()));
+    tokio::spawn(api_address::follow(location.clone(), events.clone()));
 
-    let api_server = api_address::follow(location.clone(), events.clone()).await;
-    let around =
-        Surroundings { options, location, api_server, dns, lookups, flows, guard, feedback, health, metrics };
+    let around = Surroundings { options, location, dns, lookups, flows, guard, feedback, health, metrics };
     let mut reconciler =
         tokio::task::spawn_blocking(move || Reconciler::new(settings, around, pod_switch)?.run(inbox));
     tokio::select! {

@@ -68,7 +68,7 @@ fn registration(index: usize, created: i64) -> Object {
 
 impl Machine {
     fn new(index: usize, joined: Position) -> Machine {
-        let compiler = Compiler::new(format!("n{index}").into(), settings(), Vec::new());
+        let compiler = Compiler::new(format!("n{index}").into(), settings());
         let agent = (compiler, Holder::default(), Position::default());
         Machine { pods: Vec::new(), starting: None, disk: Vec::new(), joined, agent }
     }

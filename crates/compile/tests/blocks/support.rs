@@ -76,7 +76,7 @@ impl AsObject for PodBlock {
 
 /// For `n0`. The order of events must not show, and nothing may be left of objects that have gone.
 pub fn compile(settings: &Settings, objects: &[Object]) -> Compiler {
-    let start = || Compiler::new("n0".into(), settings.clone(), Vec::new());
+    let start = || Compiler::new("n0".into(), settings.clone());
     let (mut at_once, mut singly, mut empty) = (start(), start(), start());
     objects.iter().for_each(|object| at_once.apply(Change::Put(object.clone())));
     at_once.compile();

@@ -18,7 +18,7 @@ struct Agent(Compiler);
 
 impl Agent {
     fn new(pod_list: PodList) -> Agent {
-        let mut agent = Agent(Compiler::new("node-0".into(), Settings::default(), Vec::new()));
+        let mut agent = Agent(Compiler::new("node-0".into(), Settings::default()));
         let labels = Labels::from_iter([(NAMESPACE_NAME, "default")]);
         agent.0.set_pod_list(pod_list);
         agent.put([

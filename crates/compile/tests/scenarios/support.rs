@@ -22,7 +22,11 @@ pub fn compile(objects: &[Object]) -> Tables {
 }
 
 pub fn compile_with(settings: Settings, objects: &[Object]) -> Tables {
-    let start = || Compiler::new("node-0".into(), settings.clone(), list("192.168.0.100:6443"));
+    let start = || {
+        let mut compiler = Compiler::new("node-0".into(), settings.clone());
+        compiler.set_api_server(list("192.168.0.100:6443"));
+        compiler
+    };
     let all_at_once = |objects: &[Object]| {
         let mut compiler = start();
         objects.iter().for_each(|object| compiler.apply(Change::Put(object.clone())));

@@ -56,7 +56,7 @@ fn layout(tables: &Tables) -> Layout {
 fn compiler() -> Compiler {
     let mut settings = Settings::default();
     settings.dns.address = "10.96.0.10".parse().ok();
-    let mut compiler = Compiler::new("node-0".into(), settings, Vec::new());
+    let mut compiler = Compiler::new("node-0".into(), settings);
     compiler.set_pod_list(PodList::Complete);
     compiler.set_attachments(&policies::attachments());
     compiler

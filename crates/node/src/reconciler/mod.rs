@@ -29,7 +29,6 @@ mod sysctls;
 mod takeover;
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
@@ -72,7 +71,6 @@ const UNOWNED_TABLES: &str = "PODWIRE_UNOWNED_TABLES";
 pub(crate) struct Surroundings {
     pub options: Options,
     pub location: String,
-    pub api_server: Vec<SocketAddr>,
     pub dns: Option<podwire_dns::Server>,
     pub lookups: Arc<Lookups>,
     pub flows: Arc<Flows>,
@@ -146,8 +144,7 @@ impl Reconciler {
     ) -> Result<Reconciler> {
         let unowned = std::env::var_os(UNOWNED_TABLES).is_some();
         let mut rules = if unowned { Rules::open_unprotected()? } else { Rules::open()? };
-        let compiler =
-            Compiler::new(around.options.node.clone(), settings.clone(), around.api_server.clone());
+        let compiler = Compiler::new(around.options.node.clone(), settings.clone());
         Ok(Reconciler {
             settings_stamp: None,
             started: Instant::now(),
