@@ -10,6 +10,7 @@ use podwire_e2e::eventually;
 use crate::audit;
 use crate::cast::NODES;
 use crate::journal::{Harm, Incident, Window};
+use crate::traffic::PACE;
 use crate::world::World;
 
 pub const AGENT: &[&str] = &["podwire", "agent"];
@@ -73,6 +74,10 @@ impl Fault {
                 ensure!(!tables.contains("podwire-agent"), "there are {tables}");
                 Ok(())
             })?;
+        }
+        if self == FlushWithAgentDead {
+            // The agent may just have raised the epoch. Only a connection that was judged since outlasts the rules.
+            sleep(2 * PACE);
         }
         let dealt = Instant::now();
         match self {

@@ -29,7 +29,7 @@ use crate::lanes::Lane;
 /// In paces. It outlasts a busy machine. No datagram is sent twice, so a single lost one is a failure.
 const PATIENCE: u32 = 12;
 /// Lanes are many and out of step, so that a node still sees a question every few milliseconds.
-const PACE: Duration = Duration::from_millis(500);
+pub const PACE: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Traffic {
