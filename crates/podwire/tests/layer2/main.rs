@@ -200,6 +200,9 @@ fn f31_unused_ports_and_addresses_end_at_the_node() {
     let site = Site::new("Cluster");
     let (holder, outside) = (site.lab.node(site.holder(&[0, 1, 2])), site.lab.outside());
     holder.respond(Tcp, 22).unwrap();
+    unration_icmp(&holder);
+    // A router keeps to its routes, whatever the node tells it of a shorter way.
+    sh(&outside, "for it in /proc/sys/net/ipv[46]/conf/*/accept_redirects; do echo 0 > $it; done");
     for address in site.addresses {
         let (own, unassigned) = (holder.address(Family::of(address)), addr::offset(address, 1));
         sh(&outside, &format!("ip route add {unassigned} via {own}"));

@@ -125,11 +125,6 @@ pub fn assert_dropped(attempts: &[(&Host, &dyn Fn(Family) -> SocketAddr)]) {
     });
 }
 
-/// The kernel otherwise sends a client only a few ICMP errors a second.
-pub fn unration_icmp(host: &Host) {
-    sh(host, "cd /proc/sys/net; echo 0 > ipv4/icmp_ratemask; echo 0 > ipv6/icmp/ratelimit");
-}
-
 pub fn restart_agent(lab: &Lab, node: usize) {
     lab.kill_agent(node, Signal::SIGTERM).unwrap();
     lab.start_agent(node).unwrap();

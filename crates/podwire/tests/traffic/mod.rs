@@ -93,6 +93,11 @@ pub fn sh(host: &Host, script: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+/// The kernel otherwise sends a client only a few ICMP errors a second.
+pub fn unration_icmp(host: &Host) {
+    sh(host, "cd /proc/sys/net; echo 0 > ipv4/icmp_ratemask; echo 0 > ipv6/icmp/ratelimit");
+}
+
 pub fn failure(host: &Host, protocol: Protocol, to: impl Into<SocketAddr>) -> Option<ErrorKind> {
     host.probe(protocol, to, SILENCE).err().map(|error| error.kind())
 }
