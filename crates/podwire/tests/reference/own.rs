@@ -256,7 +256,9 @@ fn cni_11_a_failed_add_takes_nothing_from_a_living_pod() {
             second.env("PATH", "/run/v4").fails(2, "ipMasqBackend");
             let lines = |text: &str| BTreeSet::from_iter(text.lines().map(String::from));
             assert_eq!(Vec::from_iter(lines(&before).difference(&lines(&state()))), [""; 0]);
-            assert!(!state().contains("10.244.1.3") && !state().contains("eth1"), "{}", state());
+            // A link's random name may begin with veth1.
+            let left = state().replace("veth", "");
+            assert!(!left.contains("10.244.1.3") && !left.contains("eth1"), "{}", state());
             assert_eq!(tcp_source("a", "192.168.77.1:80", OUTSIDE), "192.168.77.11");
         });
     }
