@@ -245,7 +245,7 @@ fn set<T: Clone>(doors: &mut HashMap<Door, Hosts<T>>, host: HostPattern, value: 
 
 /// The hosts that it has TLS for, and their Secrets. An entry that names a host goes before a wildcard, and
 /// that before an entry without hosts. A canary has none.
-pub(super) fn certificates(ingress: &Ingress) -> BTreeMap<&HostPattern, Option<&ObjectName>> {
+pub fn certificates(ingress: &Ingress) -> BTreeMap<&HostPattern, Option<&ObjectName>> {
     let entries = || ingress.tls.iter().filter(|_| ingress.annotations.canary.is_none());
     let mut secrets = BTreeMap::new();
     for (host, tls) in entries().flat_map(|tls| tls.hosts.iter().map(move |host| (host, tls))) {

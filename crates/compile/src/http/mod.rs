@@ -20,6 +20,7 @@ use podwire_model::{Kind, ObjectName, ObjectRef, Problem};
 pub use self::backends::Unresolved;
 use self::gateway::Gateways;
 use self::ingresses::Ingresses;
+pub use self::ingresses::certificates;
 use self::shared::{NoCertificate, Shared};
 
 /// Says why a certificate cannot be served.

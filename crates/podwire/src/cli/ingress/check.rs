@@ -221,18 +221,10 @@ fn guarded_hosts<'a>(
 
 /// In ingress-nginx, any entry of `spec.tls` turns TLS on for the hosts of all rules.
 fn unlisted_host(ingress: &Ingress) -> Option<&HostPattern> {
-    let covers = |listed: &HostPattern, host: &HostPattern| match (listed, host) {
-        (HostPattern::OneLabelBelow(parent), HostPattern::Exact(name)) => {
-            name.split_once('.').is_some_and(|(_, it)| it == parent.as_str())
-        }
-        _ => listed == host,
-    };
     let has_tls = !ingress.tls.is_empty() && ingress.annotations.canary.is_none();
-    let mut hosts =
-        ingress.rules.iter().map(|rule| &rule.host).filter(|it| has_tls && **it != HostPattern::Any);
-    hosts.find(|host| {
-        !ingress.tls.iter().any(|tls| tls.hosts.is_empty() || tls.hosts.iter().any(|it| covers(it, host)))
-    })
+    let covered = podwire_compile::http::certificates(ingress);
+    let mut hosts = ingress.rules.iter().map(|rule| &rule.host);
+    hosts.find(|&host| has_tls && *host != HostPattern::Any && !covered.contains_key(host))
 }
 
 fn render(report: &Report, all: bool) -> Page {
